@@ -1,0 +1,15 @@
+"""Each release stores its interface in `stored/`. Later releases may add to it, and take nothing away."""
+
+from pathlib import Path
+
+import pytest
+
+from support import interface
+
+
+@pytest.mark.parametrize("part", ["python_names", "flags", "json_fields"])
+def test_what_was_released_is_still_there(part, cli):
+    releases = list(Path(__file__).with_name("stored").glob(f"*/{part}.txt"))
+    promised = {line for path in releases for line in path.read_text().splitlines()}
+    assert promised
+    assert sorted(promised - set(getattr(interface, part)())) == []
