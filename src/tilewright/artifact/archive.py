@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import zipfile
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,10 +12,11 @@ from typing import Any
 import msgspec
 from safetensors import SafetensorError
 
-from tilewright import limits
+from tilewright import limits, records
 from tilewright.artifact import tensors
 from tilewright.artifact.bundle import Artifact, SourceFacts
 from tilewright.artifact.program import Program, Summary
+from tilewright.artifact.upgrade import FORMAT_VERSION, Contents, upgraded
 from tilewright.errors import Refusal
 from tilewright.files import DAMAGED_ARCHIVE, StrPath, atomic_file, open_file, require_relative
 from tilewright.ir import serialize
@@ -23,7 +25,6 @@ from tilewright.progress import step
 from tilewright.version import VERSION
 
 FORMAT = "tilewright-artifact"
-FORMAT_VERSION = 1
 
 _MANIFEST, _IR, _PLAN, _WEIGHTS = "manifest.json", "ir.json", "plan.json", "weights.safetensors"
 _SOURCES = "sources/"
@@ -37,6 +38,12 @@ class _Header:
     format: str
     format_version: int
     written_by: str
+
+
+@dataclass(frozen=True)
+class _Index:
+    tensors: dict[str, tensors.TensorEntry]
+    sha256: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -103,25 +110,36 @@ def _read(archive: zipfile.ZipFile, where: str) -> Artifact:
     if header.format_version > FORMAT_VERSION:
         what = f"has format version {header.format_version}, and this release reads up to {FORMAT_VERSION}"
         raise Refusal(what, f"Upgrade to Tilewright {header.written_by} or later.", where)
-    manifest = msgspec.convert(raw, _Manifest)
-    members = {name: archive.read(name) for name in manifest.sha256}
-    for name, content in members.items():
-        require_relative(name, where)
-        if hashlib.sha256(content).hexdigest() != manifest.sha256[name]:
-            raise ValueError(f"{name} does not match its checksum")
-    arrays = tensors.unpack(manifest.tensors, members.pop(_WEIGHTS))
+    contents = upgraded(_contents(archive, raw, where), header.format_version)
+    manifest = records.convert(contents.manifest, _Manifest)
     graphs = {
-        name: serialize.decode(json.loads(members[name]), _under(f"{name}/", arrays))
-        for name in members.keys() & {_IR, _REFERENCE}
+        name: serialize.decode(structure, _under(f"{name}/", contents.arrays))
+        for name, structure in contents.graphs.items()
     }
     program = Program(
         graph=graphs[_IR],
-        sources={name: content.decode() for name, content in _under(_SOURCES, members).items()},
-        weights=_under(f"{_PLAN}/", arrays),
-        plan=json.loads(members[_PLAN]),
+        sources=contents.sources,
+        weights=_under(f"{_PLAN}/", contents.arrays),
+        plan=contents.plan,
         summary=manifest.summary,
     )
     return Artifact(manifest.options, manifest.source, program, graphs.get(_REFERENCE))
+
+
+def _contents(archive: zipfile.ZipFile, manifest: dict[str, Any], where: str) -> Contents:
+    index = msgspec.convert(manifest, _Index)
+    members = {name: archive.read(name) for name in index.sha256}
+    for name, content in members.items():
+        require_relative(name, where)
+        if hashlib.sha256(content).hexdigest() != index.sha256[name]:
+            raise ValueError(f"{name} does not match its checksum")
+    return Contents(
+        manifest=manifest,
+        plan=json.loads(members[_PLAN]),
+        graphs={name: json.loads(members[name]) for name in (_IR, _REFERENCE) if name in members},
+        sources={name: content.decode() for name, content in _under(_SOURCES, members).items()},
+        arrays=tensors.unpack(index.tensors, members[_WEIGHTS]),
+    )
 
 
 def _json(value: object, indent: int | None = None) -> bytes:
@@ -129,5 +147,5 @@ def _json(value: object, indent: int | None = None) -> bytes:
     return json.dumps(msgspec.to_builtins(value), indent=indent).encode()
 
 
-def _under(prefix: str, items: dict[str, Any]) -> dict[str, Any]:
+def _under(prefix: str, items: Mapping[str, Any]) -> dict[str, Any]:
     return {name.removeprefix(prefix): value for name, value in items.items() if name.startswith(prefix)}

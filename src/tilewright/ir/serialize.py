@@ -1,14 +1,54 @@
 """A graph as JSON data and a set of arrays. Op and attribute names are part of the artifact format."""
 
-import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 
-from tilewright.ir.graph import Constant, Graph, Node, Op
+from tilewright import records
+from tilewright.ir import ops
+from tilewright.ir.graph import Constant, Graph, Input, Node, Op
+from tilewright.ir.ops import integer, state_space
 from tilewright.ir.types import Array, TensorType
+
+# Spelled out, so that renaming a class does not change the format.
+OPS: Mapping[str, type[Op]] = {
+    "Input": Input,
+    "Constant": Constant,
+    "Elementwise": ops.Elementwise,
+    "MatMul": ops.MatMul,
+    "Conv": ops.Conv,
+    "Reduce": ops.Reduce,
+    "Pool": ops.Pool,
+    "Scan": ops.Scan,
+    "SelectiveScan": state_space.SelectiveScan,
+    "Softmax": ops.Softmax,
+    "Normalize": ops.Normalize,
+    "Attention": ops.Attention,
+    "Cast": ops.Cast,
+    "Quantize": ops.Quantize,
+    "Dequantize": ops.Dequantize,
+    "Gather": ops.Gather,
+    "GatherElements": ops.GatherElements,
+    "TopK": ops.TopK,
+    "Reshape": ops.Reshape,
+    "Transpose": ops.Transpose,
+    "Slice": ops.Slice,
+    "Concat": ops.Concat,
+    "Pad": ops.Pad,
+    "Broadcast": ops.Broadcast,
+    "Product": integer.Product,
+    "ZeroPointMatMul": integer.ZeroPointMatMul,
+    "Requantize": integer.Requantize,
+    "Wrap": integer.Wrap,
+    "Lookup": integer.Lookup,
+    "Interpolate": integer.Interpolate,
+    "IntegerSoftmax": integer.IntegerSoftmax,
+    "Standardize": integer.Standardize,
+    "ByteNormalize": integer.ByteNormalize,
+}
+_NAMES = {op: name for name, op in OPS.items()}
 
 
 @dataclass(frozen=True)
@@ -33,7 +73,7 @@ def encode(graph: Graph) -> tuple[dict[str, Any], dict[str, Array]]:
     index = graph.index
     nodes = [
         _StoredNode(
-            type(node.op).__name__,
+            _NAMES[type(node.op)],
             msgspec.to_builtins(node.type if isinstance(node.op, Constant) else node.op),
             tuple(index[operand] for operand in node.inputs),
             node.layer,
@@ -48,23 +88,15 @@ def encode(graph: Graph) -> tuple[dict[str, Any], dict[str, Array]]:
 
 def decode(structure: Mapping[str, Any], arrays: Mapping[str, Array]) -> Graph:
     """The inverse of `encode`. Every node's type is inferred again, so a damaged graph raises."""
-    stored = msgspec.convert(structure, _StoredGraph)
-    classes = _op_classes()
+    stored = records.convert(structure, _StoredGraph)
     nodes: list[Node] = []
     for item in stored.nodes:
         op: Op
-        if classes[item.op] is Constant:
-            op = Constant(arrays[str(len(nodes))], msgspec.convert(item.attributes, TensorType))
+        if OPS[item.op] is Constant:
+            op = Constant(arrays[str(len(nodes))], records.convert(item.attributes, TensorType))
         else:
-            op = msgspec.convert(item.attributes, classes[item.op])
+            op = records.convert(item.attributes, OPS[item.op])
         operands = tuple(nodes[place] for place in item.inputs)
         nodes.append(Node(op, operands, op.infer(*(x.type for x in operands)), item.layer, item.name))
     inputs, outputs = ({n: nodes[place] for n, place in ports} for ports in (stored.inputs, stored.outputs))
     return Graph(stored.name, inputs, outputs)
-
-
-def _op_classes() -> dict[str, type[Op]]:
-    found: list[type[Op]] = [Op]  # type: ignore[type-abstract]
-    for parent in found:
-        found += parent.__subclasses__()
-    return {cls.__name__: cls for cls in found if not inspect.isabstract(cls)}

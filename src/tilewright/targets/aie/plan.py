@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from tilewright import records
 from tilewright.errors import Refusal
 from tilewright.hardware.aie.netlist import Endpoint, Netlist
 from tilewright.targets.aie.board.lanes import Replay
@@ -59,7 +60,7 @@ class Plan:
         if data.get("version") != VERSION:
             raise Refusal(f"the artifact's plan has version {data.get('version')!r}", "Upgrade Tilewright.")
         try:
-            return msgspec.convert(data, Plan)
+            return records.convert(data, Plan)
         except (msgspec.ValidationError, ValueError) as error:
             raise Refusal(f"the artifact's plan is damaged ({error})", "Compile the model again.") from error
 

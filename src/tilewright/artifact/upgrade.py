@@ -1,0 +1,36 @@
+"""Brings an older artifact up to the current format, one version at a time, before live classes see it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tilewright.artifact import format1
+from tilewright.ir import Array
+
+FORMAT_VERSION = 2
+
+
+@dataclass
+class Contents:
+    """An artifact as plain data, which an upgrade edits in place."""
+
+    manifest: dict[str, Any]
+    plan: dict[str, Any]
+    graphs: dict[str, dict[str, Any]]
+    """By the name of the member, such as `ir.json`."""
+    sources: dict[str, str]
+    arrays: dict[str, Array]
+    """By the member that refers to each and its name there, such as `plan.json/host[0]`."""
+
+
+def upgraded(contents: Contents, version: int) -> Contents:
+    for step in range(version, FORMAT_VERSION):
+        _UPGRADES[step](contents)
+    return contents
+
+
+def _from_format1(contents: Contents) -> None:
+    format1.validate(contents.manifest, contents.plan, contents.graphs.values())
+
+
+_UPGRADES: Mapping[int, Callable[[Contents], None]] = {1: _from_format1}
