@@ -1,12 +1,12 @@
 """What a user can ask of the compiler. Each field is named as its command-line flag."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
 from typing import Any, Literal, TypeAlias, get_args
 
-from tilewright.errors import Problems, suggest
+from tilewright.errors import Problems, Refusal, suggest
 
 Family: TypeAlias = Literal["aie", "neuron"]
 Quantize: TypeAlias = Literal["int8", "int16x8", "int16"]
@@ -55,6 +55,10 @@ class Options:
     optlevel: int = 2
     batch: int | None = None
     input_shape: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    outputs: Sequence[str] = ()
+    """The outputs to keep. With none named, all are kept."""
+    fix_input: Mapping[str, Any] = field(default_factory=dict)
+    """The inputs that become constants, each stored as a number or as nested lists of numbers."""
 
     quantize: Quantize | None = None
     auto_cast: AutoCast | None = None
@@ -76,6 +80,11 @@ class Options:
         problems = Problems()
         for item in fields(self):
             value = getattr(self, item.name)
+            if item.name in ("outputs", "fix_input"):
+                with problems.collect(flag(item.name)):
+                    plain = _plain_names(value) if item.name == "outputs" else _plain_arrays(value)
+                    object.__setattr__(self, item.name, plain)
+                continue
             if value is item.default or (isinstance(value, Mapping) and not value):
                 continue
             if item.name in CHOICES and value not in CHOICES[item.name]:
@@ -123,6 +132,34 @@ class Options:
 
 def flag(option: str) -> str:
     return "--" + option.replace("_", "-")
+
+
+def _plain_names(given: object) -> tuple[str, ...]:
+    if given is None:
+        return ()
+    names = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
+    if not all(isinstance(name, str) and name for name in names):
+        raise Refusal(f"cannot be {given!r}", "Give the names of the outputs to keep.")
+    return tuple(dict.fromkeys(map(str, names)))
+
+
+def _plain_arrays(given: object) -> dict[str, Any]:
+    if not isinstance(given, Mapping):
+        raise Refusal(f"cannot be {given!r}", "Give a value for each input name.")
+    return {str(name): _plain_array(name, value) for name, value in given.items()}
+
+
+def _plain_array(name: str, value: Any) -> Any:
+    import numpy as np
+
+    refusal = Refusal(f"the value for {name!r} is not a number or an array of numbers", "Give one of those.")
+    try:
+        array = np.asarray(value.tolist() if hasattr(value, "tolist") else value)
+    except ValueError as error:
+        raise refusal from error
+    if array.dtype.kind not in "biuf" or np.isnan(array).any():
+        raise refusal
+    return array.tolist()
 
 
 def _is_count(value: object) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from tilewright.cli import arguments, neuronx_cc
+from tilewright.cli import arguments, neuronx_cc, port_flags
 from tilewright.cli.output import command_line, print_table, print_text
 from tilewright.cli.parser import Parser
 from tilewright.errors import Refusal, suggest
@@ -22,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "-o", "--output", type=file_to_write, metavar="OUT.twx", help="default: the model's name, here"
     )
     arguments.add_shapes(parser)
+    port_flags.add_arguments(parser)
     parser.add_argument("--dump-ir", type=Path, metavar="DIR", help="write the IR after each stage")
     parser.add_argument("--no-cache", "--no_cache", action="store_true", help="compile even if done before")
     _add_tuning(parser)
@@ -89,6 +90,7 @@ def run(args: argparse.Namespace) -> int:
         "input_shape": dict(args.input_shape)
     }
     options = {name: value for name, value in given.items() if value is not None}
+    options |= port_flags.options_in(args)
     artifact = compile(
         args.model, calibrate=args.calibrate, cache=not args.no_cache, dump_ir=args.dump_ir, **options
     )

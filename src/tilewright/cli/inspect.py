@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tilewright.cli import arguments
+from tilewright.cli import arguments, port_flags
 from tilewright.cli.output import print_json, print_table, print_text
 from tilewright.options import TARGETS, Options
 
@@ -18,6 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE", type=Path, help="a model, a .twx artifact or a NEFF")
     parser.add_argument("--target", choices=TARGETS, help="for a model: say which layers cannot run there")
     arguments.add_shapes(parser)
+    port_flags.add_arguments(parser)
     arguments.add_json(parser)
 
 
@@ -88,7 +89,10 @@ def _inspect_model(args: argparse.Namespace) -> None:
 
     # Reading does not depend on the target, so any will do when none is asked about.
     options = Options(
-        target=args.target or next(iter(TARGETS)), batch=args.batch, input_shape=dict(args.input_shape)
+        target=args.target or next(iter(TARGETS)),
+        batch=args.batch,
+        input_shape=dict(args.input_shape),
+        **port_flags.options_in(args),
     )
     source = compiler.read_source(args.file, options)
     graph = source.canonical

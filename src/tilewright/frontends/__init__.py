@@ -15,6 +15,7 @@ from tilewright import limits
 from tilewright.errors import Problems, Refusal
 from tilewright.files import open_file
 from tilewright.frontends.format import HEAD_BYTES, Format
+from tilewright.frontends.ports import with_requested_ports
 from tilewright.frontends.request import Request, shape_mismatch
 from tilewright.ir import Graph, InvalidNode, ops
 from tilewright.passes.rebatch import with_batch
@@ -34,10 +35,13 @@ def read_model(
     batch: int | None = None,
     input_shape: Mapping[str, Sequence[int]] | None = None,
     example_inputs: Any = None,
+    outputs: Sequence[str] = (),
+    fix_input: Mapping[str, Any] | None = None,
 ) -> Graph:
     """The graph of a model file, a model folder, a framework's object or an IR graph."""
     shapes = {port: tuple(shape) for port, shape in (input_shape or {}).items()}
-    request = Request(batch, shapes, example_inputs)
+    fixed = {port: np.asarray(value) for port, value in (fix_input or {}).items()}
+    request = Request(batch, shapes, example_inputs, outputs, fixed)
     source = Path(model) if isinstance(model, str | os.PathLike) else model
     problems = Problems()
     with step("Reading the model"), problems.collect(str(source) if isinstance(source, Path) else ""):
@@ -46,6 +50,8 @@ def read_model(
         except InvalidNode as error:
             raise Refusal(f"is not a valid model: {error}", "Export it again.") from error
         limits.require_within(len(graph.nodes), limits.GRAPH_NODES, "nodes")
+        request.require_known_ports(list(graph.inputs))
+        graph = with_requested_ports(graph, request)
         _require_sound_weights(graph)
         return _with_requested_shapes(graph, request)
     raise Refusal(problems.found)
@@ -102,7 +108,7 @@ def _require_sound_weights(graph: Graph) -> None:
 
 
 def _with_requested_shapes(graph: Graph, request: Request) -> Graph:
-    request.require_known_ports(list(graph.inputs))
+    request.input_shape = {port: x for port, x in request.input_shape.items() if port in graph.inputs}
     if not request.has_dynamic_batch:
         graph = _with_requested_batch(graph, request)
     for port, shape in request.input_shape.items():

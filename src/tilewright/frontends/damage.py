@@ -1,12 +1,15 @@
 """Turns the faults of a damaged file into refusals, and collects those of every layer into one."""
 
+import shlex
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import TypeVar
 
-from tilewright.errors import Problems, Refusal
+from tilewright.errors import Problem, Problems, Refusal
 from tilewright.frontends.budget import Budget, BudgetedBuilder
+from tilewright.frontends.request import Request
 from tilewright.ir import Builder, InvalidNode, Node
 
 K = TypeVar("K")
@@ -62,6 +65,14 @@ class Conversion(Problems):
                 what = f"has operands or settings that do not fit it ({_described(error)})"
                 raise Refusal(what, "Export the model again.") from error
 
+    def outputs(self, request: Request, ports: Sequence[str], found: Mapping[str, Node]) -> dict[str, Node]:
+        """The outputs to keep, of those that could be computed. What only the others need does not matter."""
+        kept = request.kept(ports)
+        if self.found and not (request.outputs and all(port in found for port in kept)):
+            readable = [port for port in kept if port in found]
+            raise Refusal(with_way_around(self.found, readable if len(readable) < len(kept) else []))
+        return {port: found[port] for port in kept}
+
     def stored(self, weights: Node) -> Node:
         """Note a constant that the file really holds, which lets more constants be computed."""
         self._budget.allow_for(weights)
@@ -70,6 +81,13 @@ class Conversion(Problems):
 
 def unsupported(what: str) -> Refusal:
     return Refusal(f"{what} is not supported", "Replace it, or move it out of the model.")
+
+
+def with_way_around(problems: Sequence[Problem], readable: Sequence[str]) -> list[Problem]:
+    """The problems, of which the last also names the outputs that none of them touches."""
+    *others, last = problems
+    advice = f"Or leave it out with --outputs {shlex.quote(','.join(readable))}."
+    return [*others, replace(last, fix=f"{last.fix} {advice}".lstrip()) if readable else last]
 
 
 def _described(error: Exception) -> str:

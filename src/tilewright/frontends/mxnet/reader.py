@@ -48,7 +48,10 @@ def read(path: Path, request: Request) -> Graph:
     for index, layer in layers.items():
         with conversion.layer(layer.name) as b:
             if layer.op == "null":
-                values[index] = [inputs.get(layer.name) or conversion.stored(b.constant(arrays[layer.name]))]
+                port = inputs.get(layer.name)
+                values[index] = [
+                    request.value_of(port) if port else conversion.stored(b.constant(arrays[layer.name]))
+                ]
             else:
                 values[index] = _convert(b, layer, values, arrays)
     outputs = {}
@@ -56,8 +59,9 @@ def read(path: Path, request: Request) -> Graph:
     for name, (index, part) in zip(names, heads, strict=True):
         with conversion.layer(name):
             outputs[name] = values[index][part]
-    conversion.refuse_if_any()
-    return Graph(symbol_path.stem.removesuffix("-symbol"), inputs, outputs)
+    return Graph(
+        symbol_path.stem.removesuffix("-symbol"), inputs, conversion.outputs(request, names, outputs)
+    )
 
 
 def _both_files(path: Path) -> tuple[Path, Path]:

@@ -9,7 +9,8 @@ from onnx import AttributeProto, GraphProto, TensorProto, helper
 
 from tilewright.errors import Refusal
 from tilewright.frontends.onnx.tensors import text
-from tilewright.ir import Array, Builder, DType, InvalidNode, Node
+from tilewright.frontends.ports import how_to_fix
+from tilewright.ir import Array, Builder, DType, InvalidNode, Node, in_order, interpreter, ops
 from tilewright.ir.types import require
 
 T = TypeVar("T")
@@ -52,6 +53,13 @@ def in_float32(translator: Callable[[Builder, "Call"], Node]) -> Translator:
         return b.cast(translator(b, replace(c, values=[b.cast(c.x, DType.F32), *c.values[1:]])), c.x.dtype)
 
     return widened
+
+
+def known(value: Node) -> Array | None:
+    """The elements of a constant. The builder leaves quantized ones as codes, so those are worked out."""
+    if value.constant is None and not any(isinstance(node.op, ops.Input) for node in in_order([value])):
+        return interpreter.compute([value], {})[value]
+    return value.constant
 
 
 class Context(Protocol):
@@ -97,11 +105,12 @@ class Call:
         return value
 
     def constant(self, place: int, what: str) -> Array:
-        data = self.input(place).constant
+        value = self.input(place)
+        data = known(value)
         if data is None:
             raise Refusal(
                 f"{self.name} takes its {what} from the input data, and it must be known when compiling",
-                "Make it a constant.",
+                how_to_fix(value),
             )
         return data
 

@@ -1,6 +1,7 @@
 """Walks ONNX graphs, function bodies and loop bodies, and gathers every problem on the way."""
 
 import re
+import shlex
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -23,11 +24,6 @@ from tilewright.ir import Builder, InvalidNode, Node
 from tilewright.ir.types import require
 
 _DEEPEST_NESTING = 32
-_BETTER_WAYS = {
-    "DynamicQuantizeLinear": "Compile the float model with --calibrate, or quantize it statically.",
-    "DynamicQuantizeMatMul": "Compile the float model with --calibrate, or quantize it statically.",
-    "NonMaxSuppression": "Export the model without its post-processing.",
-}
 # Translators take a node to be well formed; these are what one that is not makes them raise.
 _MALFORMED = (ValueError, IndexError, ArithmeticError)
 
@@ -35,8 +31,10 @@ _MALFORMED = (ValueError, IndexError, ArithmeticError)
 class Translation:
     """What all the scopes of one model share."""
 
-    def __init__(self, model: onnx.ModelProto, folder: Path | None) -> None:
+    def __init__(self, model: onnx.ModelProto, folder: Path | None, *, can_be_cut: bool) -> None:
         self.folder = folder
+        self.can_be_cut = can_be_cut
+        """Whether --outputs takes the names of inner tensors."""
         self.functions = {(item.domain, item.name, item.overload): item for item in model.functions}
         self.budget = Budget()
 
@@ -53,10 +51,9 @@ class Scope:
     arguments: Mapping[str, AttributeProto] = field(default_factory=dict)
     """The attributes that the function was called with."""
 
-    def run_graph(self, graph: GraphProto, inputs: Mapping[str, Value]) -> list[Value]:
+    def run_graph(self, graph: GraphProto, inputs: Mapping[str, Value], names: Sequence[str]) -> list[Value]:
         self.values.update({tensor.name: tensor for tensor in graph.initializer})
         self.values.update(inputs)
-        names = [port.name for port in graph.output]
         results = [value for value in self._run(graph.node, names) if value is not None]
         require(len(results) == len(names), "an output has no name")
         return results
@@ -67,7 +64,8 @@ class Scope:
             f"its body takes {len(body.input)} values, not {len(arguments)}",
         )
         inner = self._nested(layer, self.values.new_child())
-        return inner.run_graph(body, {port.name: x for port, x in zip(body.input, arguments, strict=True)})
+        inputs = {port.name: x for port, x in zip(body.input, arguments, strict=True)}
+        return inner.run_graph(body, inputs, [port.name for port in body.output])
 
     def run_definition(self, call: Call, layer: str) -> list[Value | None]:
         """Translate an operator through the function that the ONNX standard defines it as."""
@@ -179,7 +177,11 @@ class Scope:
             return OPERATORS[Family.RUNTIME][name]
         shown = name if family is Family.STANDARD else f"{text(node.domain)}.{name}"
         fix = "Replace the layer; `tilewright list-operators` lists what can be read."
-        raise Refusal(f"the operator {shown} is not supported", _BETTER_WAYS.get(name, fix))
+        if name == "NonMaxSuppression":
+            fix = "The size of its result depends on the data, so run it after the compiled model."
+            if self.translation.can_be_cut and not self.depth:
+                fix += f" Its operands are --outputs {shlex.quote(','.join(map(text, node.input[:2])))}."
+        raise Refusal(f"the operator {shown} is not supported", fix)
 
     def _value(self, b: Builder, name: str) -> Value | None:
         if not name:
@@ -216,6 +218,11 @@ def _schema(name: str, opset: int) -> defs.OpSchema | None:
         return None
     known = 0 < opset < 2**31 and defs.has(name, opset)
     return defs.get_schema(name, opset) if known else defs.get_schema(name)
+
+
+def names_used(graph: GraphProto, outputs: Sequence[str]) -> set[str]:
+    """The tensors that these outputs depend on."""
+    return _needed_in_order(graph.node, outputs)[1]
 
 
 def _used_names(node: NodeProto) -> Iterator[str]:

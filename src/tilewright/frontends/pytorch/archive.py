@@ -9,16 +9,17 @@ import math
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from tilewright import limits
-from tilewright.errors import Problems, Refusal
-from tilewright.frontends.damage import reading
+from tilewright.errors import Problem, Problems, Refusal
+from tilewright.frontends.damage import reading, with_way_around
 from tilewright.frontends.examples import Place, port_names
-from tilewright.frontends.request import Declared
+from tilewright.frontends.request import Declared, Request
 from tilewright.frontends.zipped import Members, open_members
 
 _SCHEMA_MAJOR = 8
@@ -83,13 +84,15 @@ class _Replay(torch.nn.Module):  # type: ignore[misc]
 class SavedProgram:
     """The ports of a saved program, and a module that computes what it does."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, request: Request) -> None:
         self.input_shapes: dict[str, Declared] = {}
         self.input_types: dict[str, Any] = {}
         self.ranges: dict[str, tuple[int, float]] = {}
         self._layers: dict[str, int] = {}
         self._weight_names: list[str] = []
         self._problems = Problems()
+        self._refused: dict[str, list[Problem]] = {}
+        """For each value that cannot be computed, why. That matters only if an output needs it."""
         with open_members(path) as members, reading("a .pt2 file"):
             root = next(name for name in members.names if name.endswith("archive_format"))[:-14]
             programs = [name for name in members.names if name.startswith(f"{root}models/")]
@@ -103,7 +106,12 @@ class SavedProgram:
             weights = self._read_inputs(document, stored)
             self._read_outputs(document["graph_module"])
             self._steps = self._read_steps(document["graph_module"]["graph"])
+        self.outputs = request.kept(list(self._results))
+        reasons = {port: self._reasons(self._results[port]) for port in self.outputs}
         self._problems.refuse_if_any()
+        if problems := [problem for found in reasons.values() for problem in found]:
+            readable = [port for port, found in reasons.items() if not found]
+            raise Refusal(with_way_around(list(dict.fromkeys(problems)), readable))
         self.module = _Replay(weights, len(self._layers), self._run)
 
     def layer_name(self, path: str) -> str:
@@ -142,19 +150,33 @@ class SavedProgram:
         tensors = ["as_tensor" in spec["user_output"]["arg"] for spec in specs if "user_output" in spec]
         places = _places(json.loads(module["module_call_graph"][0]["signature"]["out_spec"])[1])
         kept = [(place, x) for place, x, keep in zip(places, results, tensors, strict=True) if keep]
-        self.outputs = port_names([place for place, _ in kept])
-        self._results = [result for _, result in kept]
+        self._results = dict(zip(port_names([place for place, _ in kept]), (x for _, x in kept), strict=True))
 
     def _read_steps(self, graph: Any) -> list[_Step]:
         limits.require_within(len(graph["nodes"]), limits.GRAPH_NODES, "nodes")
-        steps = []
+        steps: list[_Step] = []
         for node in graph["nodes"]:
             scopes = node["metadata"].get("nn_module_stack", ",").split(";")[-1].split(",")
             layer = scopes[1] if len(scopes) > 1 and not scopes[1].startswith("_empty_nn") else ""
             index = self._layers.setdefault(layer, len(self._layers))
-            with self._problems.collect(layer or str(node.get("name") or "")):
-                steps += self._read_step(node, index)
+            own = Problems()
+            with own.collect(layer or str(node.get("name") or "")):
+                steps += filter(self._can_run, self._read_step(node, index))
+            results = _names([_decode(result) for result in node["outputs"]]) if own.found else []
+            self._refused |= dict.fromkeys(results, own.found)
+            # An operator with no result is there for what it does to its operands.
+            self._problems.found += [] if results else own.found
         return steps
+
+    def _can_run(self, step: _Step) -> bool:
+        reasons = self._reasons([step.args, list(step.kwargs.values())])
+        if reasons and isinstance(step.function, torch._ops.OpOverload) and step.function._schema.is_mutable:
+            self._problems.found += reasons
+        self._refused |= dict.fromkeys(_names(step.results), reasons)
+        return not reasons
+
+    def _reasons(self, argument: Any) -> list[Problem]:
+        return list(dict.fromkeys(x for name in _names(argument) for x in self._refused.get(name, ())))
 
     def _read_step(self, node: Any, layer: int) -> list[_Step]:
         target, given = node["target"], node["inputs"]
@@ -165,6 +187,10 @@ class SavedProgram:
             enter = _Step(_same, operands, {}, [[_decode(item) for item in block["inputs"]]], layer)
             leave = _Step(_same, [_decode(item) for item in block["outputs"]], {}, [results], layer)
             return [enter, *self._read_steps(block), leave]
+        if target == "torch.ops.higher_order.cond":
+            branches = [self._read_branch(item["arg"]["as_graph"]["graph"]) for item in given[1:3]]
+            operands = [_decode(given[0]["arg"]), _decode(given[3]["arg"])]
+            return [_Step(partial(_either, *branches), operands, {}, [results], layer)]
         if target in _ON_SIZES:
             function = _on_sizes(_ON_SIZES[target])
             return [_Step(function, [_decode(item["arg"]) for item in given], {}, results, layer)]
@@ -173,14 +199,46 @@ class SavedProgram:
         kwargs = {str(item["name"]): _decode(item["arg"]) for item in given if item["kind"] != 1}
         return [_Step(function, args, kwargs, results, layer)]
 
+    def _read_branch(self, block: Any) -> Callable[[Sequence[Any]], Any]:
+        """A branch names its values afresh."""
+        outer, self._refused = self._refused, {}
+        steps = self._read_steps(block)
+        operands, results = ([_decode(item) for item in block[side]] for side in ("inputs", "outputs"))
+        reasons, self._refused = self._reasons(results), outer
+        if reasons:
+            raise Refusal(reasons)
+
+        def run(tensors: Sequence[Any]) -> Any:
+            values: dict[str, Any] = {}
+            _assign(operands, tensors, values)
+            _replay(steps, values)
+            return _look_up(results, values)
+
+        return run
+
     def _run(self, layers: Sequence[Any], weights: dict[str, Any], tensors: Sequence[Any]) -> tuple[Any, ...]:
         values = weights | dict(zip(self.input_shapes, tensors, strict=True))
-        for step in self._steps:
-            kwargs = {name: _look_up(item, values) for name, item in step.kwargs.items()}
-            result = layers[step.layer](step.function, _look_up(step.args, values), kwargs)
-            if step.results:
-                _assign(step.results if len(step.results) > 1 else step.results[0], result, values)
-        return tuple(_look_up(self._results, values))
+        _replay(self._steps, values, layers)
+        return tuple(_look_up(self._results[port], values) for port in self.outputs)
+
+
+def _replay(steps: Sequence[_Step], values: dict[str, Any], layers: Sequence[Any] = ()) -> None:
+    for step in steps:
+        args = _look_up(step.args, values)
+        kwargs = {name: _look_up(item, values) for name, item in step.kwargs.items()}
+        result = layers[step.layer](step.function, args, kwargs) if layers else step.function(*args, **kwargs)
+        if step.results:
+            _assign(step.results if len(step.results) > 1 else step.results[0], result, values)
+
+
+def _either(if_true: Callable[..., Any], if_false: Callable[..., Any], test: Any, operands: Any) -> Any:
+    """`torch.cond`. Both branches run, unless the condition is known."""
+    if not torch.is_tensor(test):
+        return (if_true if test else if_false)(operands)
+    pairs = list(zip(if_true(operands), if_false(operands), strict=True))
+    if any(first.shape != second.shape for first, second in pairs):
+        raise Refusal("the branches of torch.cond give different shapes", "Make them give the same.")
+    return [torch.where(test.reshape(()), first, second) for first, second in pairs]
 
 
 def _operator(target: str) -> Any:
@@ -237,6 +295,12 @@ def _decode(argument: Mapping[str, Any]) -> Any:
         case "as_layout" if value == 7:
             return torch.strided
     raise Refusal(f"an argument of the kind {kind!r} is not supported", "Use dense tensors and numbers.")
+
+
+def _names(argument: Any) -> list[str]:
+    if isinstance(argument, list):
+        return [name for item in argument for name in _names(item)]
+    return [argument.name] if isinstance(argument, _Value) else []
 
 
 def _look_up(argument: Any, values: Mapping[str, Any]) -> Any:

@@ -8,18 +8,20 @@ import math
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from torch.utils._pytree import tree_structure
 
 from tilewright.errors import Problems, Refusal
 from tilewright.frontends import examples
-from tilewright.frontends.onnx.reader import read_proto
+from tilewright.frontends.onnx.reader import Aliases, read_proto
 from tilewright.frontends.pytorch.archive import SavedProgram
 from tilewright.frontends.request import Declared, Request
-from tilewright.ir import Graph, Shape
+from tilewright.ir import DType, Graph, Shape
 from tilewright.progress import step
 
 _log = logging.getLogger(__name__)
@@ -44,18 +46,33 @@ def read(model: Any, request: Request) -> Graph:
 class _Flat(torch.nn.Module):  # type: ignore[misc]
     """Takes and returns plain tensors, whatever containers the model uses."""
 
-    def __init__(self, model: Any, call: examples.Call, places: dict[examples.Place, bool]) -> None:
+    def __init__(
+        self, model: Any, call: examples.Call, request: Request, places: dict[examples.Place, bool]
+    ) -> None:
         super().__init__()
         self.model = model
         self._arguments = call.arguments
+        self._with_fixed = partial(_with_fixed, list(call.ports), request)
+        self._kept = request.kept
         # Export undoes changes to attributes, so the results' places leave through a bound method.
         self._note = places.update
 
     def forward(self, *tensors: Any) -> tuple[Any, ...]:
-        args, kwargs = self._arguments(tensors)
+        args, kwargs = self._arguments(self._with_fixed(tensors))
         found = [pair for pair in examples.leaves(self.model(*args, **kwargs)) if pair[1] is not None]
         self._note({place: isinstance(value, torch.Tensor) for place, value in found})
-        return tuple(value for _, value in found if isinstance(value, torch.Tensor))
+        named = zip(examples.port_names([place for place, _ in found]), found, strict=True)
+        results = {name: value for name, (_, value) in named if isinstance(value, torch.Tensor)}
+        return tuple(results[name] for name in self._kept(list(results)))
+
+
+def _with_fixed(ports: Sequence[str], request: Request, tensors: Sequence[Any]) -> Iterator[Any]:
+    """Export knows the value of a single number made while it traces, so the model's `if` can test it."""
+    for port, x in zip(ports, tensors, strict=True):
+        if port in request.fix_input and x.numel() == 1:
+            value = request.fixed(port, tuple(x.shape), DType(str(x.dtype).removeprefix("torch.")))
+            x = torch.tensor(value.tolist(), dtype=x.dtype)
+        yield x
 
 
 def _read_module(model: Any, request: Request) -> Graph:
@@ -66,24 +83,24 @@ def _read_module(model: Any, request: Request) -> Graph:
     shapes = call.shapes(request)
     tensors = tuple(_example(call.ports[port], shape) for port, shape in shapes.items())
     places: dict[examples.Place, bool] = {}
-    flat = _Flat(model, call, places)
+    flat = _Flat(model, call, request, places)
     is_brevitas = any(type(module).__module__.startswith("brevitas.") for module in model.modules())
     with _inference(flat), examples.tracing("PyTorch", _ADVICE):
         program = (
             _to_qonnx(flat, tensors, list(shapes)) if is_brevitas else torch.export.export(flat, tensors)
         )
+    if request.outputs and not is_brevitas:
+        _drop_unused(program)
     outputs = []
     for name, is_tensor in zip(examples.port_names(list(places)), places.values(), strict=True):
         if is_tensor:
             outputs.append(name)
-        else:
+        elif not request.outputs:
             _log.warning("The model's result %r is not a tensor, so it is left out.", name)
+    outputs, fixing = request.kept(outputs), Request(fix_input=request.fix_input)
     if is_brevitas:
-        graph = read_proto(program, Request())
-        return Graph(
-            type(model).__name__, graph.inputs, dict(zip(outputs, graph.outputs.values(), strict=True))
-        )
-    graph = _convert(program, list(shapes), outputs, Request(), lambda path: path.partition(".")[2])
+        return read_proto(program, fixing, name=type(model).__name__, aliases=Aliases({}, outputs))
+    graph = _convert(program, list(shapes), outputs, fixing, lambda path: path.partition(".")[2])
     return Graph(type(model).__name__, graph.inputs, graph.outputs)
 
 
@@ -112,17 +129,51 @@ def _read_program(program: Any, request: Request) -> Graph:
         if str(size) in {axis for axes in declared.values() for axis in axes}
     }
     _require_exported_sizes(request.shapes(declared), declared, ranges)
-    return _convert(program, inputs, outputs, request, lambda path: path)
+    kept = request.kept(outputs)
+    if request.outputs:
+        program = _with_results(program, [outputs.index(name) for name in kept])
+    return _convert(program, inputs, kept, request, lambda path: path)
+
+
+def _with_results(program: Any, places: Sequence[int]) -> Any:
+    """A copy that returns these of its tensors, without the operators that only the others need."""
+    program = program.run_decompositions({})
+    graph, signature = program.graph, program.graph_signature
+    pairs = list(zip(signature.output_specs, graph.output_node().args[0], strict=True))
+    effects = [pair for pair in pairs if pair[0].kind.name != "USER_OUTPUT"]
+    tensors = [pair for pair in pairs if pair[0].kind.name == "USER_OUTPUT" and _is_tensor(pair[0])]
+    specs, results = zip(*effects, *(tensors[place] for place in places), strict=True)
+    signature.output_specs = list(specs)
+    graph.output_node().args = (results,)
+    program.module_call_graph[0].signature.out_spec = tree_structure(tuple(places))
+    _drop_unused(program)
+    return program
+
+
+def _drop_unused(program: Any) -> None:
+    """Export also keeps its assertions about values that nothing uses. ONNX has no place for any of them."""
+    program.graph.eliminate_dead_code(
+        lambda node: node.op in ("placeholder", "output") or (node.is_impure() and not _is_assertion(node))
+    )
+    program.graph_module.recompile()
+
+
+def _is_assertion(node: Any) -> bool:
+    return any(word in str(node.target) for word in ("aten._assert", "aten.sym_constrain_range"))
 
 
 def _read_file(path: Path, request: Request) -> Graph:
-    saved = SavedProgram(path)
+    saved = SavedProgram(path, request)
     shapes = request.shapes(saved.input_shapes)
     _require_exported_sizes(shapes, saved.input_shapes, saved.ranges)
     with examples.tracing("PyTorch", "Export and save the model again."):
         tensors = tuple(_placeholder(shape, saved.input_types[port]) for port, shape in shapes.items())
         program = torch.export.export(saved.module, tensors)
-    graph = _convert(program, list(shapes), saved.outputs, Request(), saved.layer_name)
+    if request.outputs:
+        _drop_unused(program)
+    graph = _convert(
+        program, list(shapes), saved.outputs, Request(fix_input=request.fix_input), saved.layer_name
+    )
     return Graph(path.stem, graph.inputs, graph.outputs)
 
 
@@ -154,11 +205,9 @@ def _convert(
         fix = "Pass state in as an input, and return its new value."
         raise Refusal(f"each call changes {changed}, but a compiled model has no state", fix)
     _rename(exported.model.graph, inputs, names)
-    graph = read_proto(exported.model_proto, request)
-    results = [graph.outputs[value.name] for value in exported.model.graph.outputs]
-    if len(results) != len(outputs):
+    if len(exported.model.graph.outputs) != len(outputs):
         raise Refusal("the model returns something that is not a tensor", "Return tensors only.")
-    return Graph(graph.name, graph.inputs, dict(zip(outputs, results, strict=True)))
+    return read_proto(exported.model_proto, request, aliases=Aliases({}, outputs))
 
 
 def _rename(graph: Any, inputs: Sequence[str], names: LayerNames) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 from tilewright import limits
 from tilewright.errors import Refusal
 from tilewright.frontends.damage import Conversion, Results, unsupported
+from tilewright.frontends.ports import how_to_fix
 from tilewright.frontends.request import Request
 from tilewright.frontends.stablehlo.movement import expanded
 from tilewright.frontends.stablehlo.operation import Operation, dtype_of
@@ -28,21 +29,24 @@ def build(program: Program, request: Request) -> Graph:
     shapes = request.shapes({port: value.shape for port, value in arguments.items()})
     walk = _Walk(program)
     inputs: dict[str, Node] = {}
-    outputs: dict[str, Node] = {}
+    outputs: dict[str, Node | None] = {}
     for port, value in arguments.items():
         with walk.layer(port) as b:
             inputs[port] = b.input(port, shapes[port], dtype_of(value))
-    results = walk.run(main, [inputs.get(port) for port in arguments], Results(), "")
-    walk.refuse_if_any()
+    values = {port: request.value_of(node) for port, node in inputs.items()}
+    results = walk.run(main, [values.get(port) for port in arguments], Results(), "")
+    if walk.failed_a_check:
+        walk.refuse_if_any()
     for port, result in zip(program.outputs, results, strict=True):
         outputs |= _flattened(port, result)
-    if not outputs:
+    if not outputs and not walk.found:
         raise Refusal("the model returns no array", "Return the arrays that you need.")
-    return Graph(program.name, inputs, outputs)
+    found = {port: node for port, node in outputs.items() if node}
+    return Graph(program.name, inputs, walk.outputs(request, list(outputs), found))
 
 
-def _flattened(port: str, result: Any) -> dict[str, Node]:
-    if isinstance(result, Node):
+def _flattened(port: str, result: Any) -> dict[str, Node | None]:
+    if result is None or isinstance(result, Node):
         return {port: result}
     return {
         name: x
@@ -59,6 +63,8 @@ class _Walk(Conversion):
         self._functions = program.functions
         self._constants: dict[int, Node] = {}
         self._steps = self._depth = 0
+        self.failed_a_check = False
+        """An operation without results checks the whole program, so no choice of outputs avoids it."""
 
     def run(self, block: Block, arguments: Sequence[Any], values: Results[int, Any], scope: str) -> list[Any]:
         self._steps += len(block.instructions) + 1
@@ -72,10 +78,11 @@ class _Walk(Conversion):
         )
         self._depth += 1
         for instruction in block.instructions:
-            name = instruction.layer
+            name, known = instruction.layer, len(self.found)
             with self.layer(name if name.startswith(scope) else f"{scope}/{name}") as b:
                 results = zip(instruction.results, self._convert(b, _plain(instruction), values), strict=True)
                 values.update({item.number: x for item, x in results if x is not None})
+            self.failed_a_check |= not instruction.results and len(self.found) > known
         self._depth -= 1
         return [values.get(number) for number in block.returned]
 
@@ -89,6 +96,8 @@ class _Walk(Conversion):
             )
         if kind not in OPERATORS and kind not in STRUCTURAL:
             raise unsupported(f"the operator {kind}")
+        if kind == "tuple":
+            return [tuple(values.get(number) for number in instruction.operands)]
         operands = [values[number] for number in instruction.operands]
 
         def region(place: int, arguments: Sequence[Any]) -> list[Any]:
@@ -99,8 +108,6 @@ class _Walk(Conversion):
         match kind:
             case "constant":
                 return [self._constant(b, instruction)]
-            case "tuple":
-                return [tuple(operands)]
             case "get_tuple_element":
                 return [operands[0][attributes["index"]]]
             case "while":
@@ -147,7 +154,7 @@ def _plain(instruction: Instruction) -> Instruction:
 
 def _goes_on(condition: Node) -> bool:
     if condition.constant is None:
-        raise unsupported("a loop whose length depends on the data")
+        raise Refusal("a loop whose length depends on the data is not supported", how_to_fix(condition))
     return bool(condition.constant)
 
 

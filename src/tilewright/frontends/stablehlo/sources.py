@@ -12,7 +12,7 @@ from tilewright.frontends.isolated import parse_apart
 from tilewright.frontends.request import Request
 from tilewright.frontends.stablehlo.program import Program
 from tilewright.frontends.stablehlo.reader import build
-from tilewright.ir import Graph
+from tilewright.ir import DType, Graph
 
 
 def read_file(path: Path, request: Request) -> Graph:
@@ -37,17 +37,19 @@ def read_live(model: Any, request: Request) -> Graph:
     call = examples.Call(model, request.example_inputs)
     shapes = call.shapes(request)
     places: list[examples.Place] = []
+    dtypes = {port: jax.dtypes.canonicalize_dtype(call.ports[port].dtype) for port in shapes}
+    # Given the values themselves, the function's own `if` can depend on them.
+    fixed = {port: request.fixed(port, shapes[port], DType.of(dtypes[port])) for port in request.fix_input}
 
     def flat(*values: Any) -> list[Any]:
-        args, kwargs = call.arguments(values)
+        args, kwargs = call.arguments(map(fixed.get, shapes, values))
         found = examples.arrays(model(*args, **kwargs))
         places[:] = [place for place, _ in found]
         return [value for _, value in found]
 
     with examples.tracing("JAX", "Check the example inputs, and that jax.jit accepts the function."):
-        dtypes = (jax.dtypes.canonicalize_dtype(call.ports[port].dtype) for port in shapes)
-        abstract = map(jax.ShapeDtypeStruct, shapes.values(), dtypes)
+        abstract = map(jax.ShapeDtypeStruct, shapes.values(), dtypes.values())
         module = jax.jit(flat, keep_unused=True).lower(*abstract).compiler_ir()
     name = getattr(model, "__name__", type(model).__name__)
     program = replace(describe(module), name=name, inputs=list(shapes), outputs=examples.port_names(places))
-    return build(program, Request())
+    return build(program, Request(outputs=request.outputs))

@@ -1,7 +1,8 @@
-"""Branches and loops that can be resolved when compiling, and the sequences that they pass around."""
+"""Branches, loops that can be unrolled, and the sequences that they pass around."""
 
 import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 
 from onnx import AttributeProto
 
@@ -9,8 +10,10 @@ from tilewright import limits
 from tilewright.errors import Refusal
 from tilewright.frontends.lowerings.axes import split, unstack
 from tilewright.frontends.lowerings.recurrent import MOST_STEPS
-from tilewright.frontends.onnx.call import Call, Operators, Result, Value
+from tilewright.frontends.onnx.call import Call, Operators, Result, Value, known
+from tilewright.frontends.ports import how_to_fix
 from tilewright.ir import Builder, DType, Node
+from tilewright.ir.ops import Fn
 from tilewright.ir.types import require
 
 operator = Operators()
@@ -18,8 +21,28 @@ operator = Operators()
 
 @operator("If")
 def branch(b: Builder, c: Call) -> Result:
-    taken = "then_branch" if c.number(0, "condition") else "else_branch"
-    return [*c.context.run_body(c.attribute(taken, AttributeProto.GRAPH), [], b.layer)]
+    """If the data decides, both branches are computed, and one's results are selected."""
+
+    def run(taken: object) -> list[Value]:
+        body = c.attribute("then_branch" if taken else "else_branch", AttributeProto.GRAPH)
+        return c.context.run_body(body, [], b.layer)
+
+    if known(c.x) is not None:
+        return [*run(c.number(0, "condition"))]
+    try:
+        pairs = list(zip(run(True), run(False), strict=True))
+    except Refusal as refusal:
+        advice = f"The input data chooses this branch. {how_to_fix(c.x)}"
+        raise Refusal(replace(item, fix=f"{item.fix} {advice}") for item in refusal.problems) from refusal
+    condition = b.reshape(c.x, [])
+    return [_selected(b, condition, *pair) if c.needs(place) else None for place, pair in enumerate(pairs)]
+
+
+def _selected(b: Builder, condition: Node, first: Value, second: Value) -> Node:
+    if not (isinstance(first, Node) and isinstance(second, Node) and first.shape == second.shape):
+        what = "If takes its condition from the input data, and its branches do not give tensors of one shape"
+        raise Refusal(what, how_to_fix(condition))
+    return b.map(Fn.WHERE, condition, first, second)
 
 
 @operator("Loop")
@@ -40,9 +63,8 @@ def loop(b: Builder, c: Call) -> Result:
         steps.append(emitted)
         if c.optional(1):
             if not isinstance(condition, Node) or condition.constant is None:
-                raise Refusal(
-                    "Loop ends on a condition that depends on the input data", "Fix its trip count."
-                )
+                fix = how_to_fix(condition) if isinstance(condition, Node) else "Fix its trip count."
+                raise Refusal("Loop ends on a condition that depends on the input data", fix)
             going = condition.constant.item()
     return [*carried, *(_stack(b, column, 0) for column in zip(*steps, strict=True))]
 
