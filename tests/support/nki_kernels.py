@@ -31,15 +31,17 @@ FIRST_LINE = PRELUDE.count("\n") + 3
 """The line of kernel.py at which the body begins, if there is nothing before it."""
 
 
-def kernel(body, before=""):
+def kernel(body, before="", release="0.8"):
     """A kernel with this body, whose arguments are x, y and z. `before` goes at module level."""
     body = textwrap.indent(textwrap.dedent(body).strip(), "    ")
     text = f"{PRELUDE}{textwrap.dedent(before)}@nki.jit\ndef main(x=None, y=None, z=None):\n{body}\n"
-    return load_sources({"kernel.py": text, "helpers.py": HELPERS}).module("kernel").main
+    return load_sources({"kernel.py": text, "helpers.py": HELPERS}, release=release).module("kernel").main
 
 
-def run(body, *args, target="trn2", lnc=1, before=""):
-    return Simulator(target, timing=False).call(kernel(body, before), *args, lnc=lnc)
+def run(body, *args, target="trn2", lnc=1, before="", release="0.8"):
+    return Simulator(target, timing=False, release=release).call(
+        kernel(body, before, release), *args, lnc=lnc
+    )
 
 
 def simulated(body, *args, target="trn2", lnc=1, **options):

@@ -50,6 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     script = parser.add_argument_group("NKI programs")
     script.add_argument("-m", "--module", metavar="MODULE", help="run a module in place of a script")
     script.add_argument("--timing-only", action="store_true", help="model the time and skip the arithmetic")
+    script.add_argument("--nki", metavar="RELEASE", help="whose names and rules apply (default: the newest)")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -82,8 +83,8 @@ def _run_project(args: argparse.Namespace, timed: bool) -> tuple[int, "Profile |
     from tilewright.sim.adf.profile import profile_built
     from tilewright.sim.adf.project import Project, require_output_folder, write_outputs
 
-    if args.argv or args.timing_only:
-        raise Refusal(f"{args.argv[0] if args.argv else '--timing-only'} applies only to a script")
+    if misplaced := [*args.argv, *["--timing-only"] * args.timing_only, *["--nki"] * bool(args.nki)]:
+        raise Refusal(f"{misplaced[0]} applies only to a script")
     output = args.output or Path(args.design, "x86simulator_output")
     require_output_folder(output, overwrite=args.force)
     device = device_named(args.target) if args.target else None
@@ -125,6 +126,7 @@ def _run_project(args: argparse.Namespace, timed: bool) -> tuple[int, "Profile |
 
 def _run_script(args: argparse.Namespace, timed: bool) -> tuple[int, "Profile | None"]:
     from tilewright.sim.nki import run_script
+    from tilewright.sim.nki.releases import NEWEST
 
     if misplaced := [flag for name, flag in _PROJECT_FLAGS.items() if getattr(args, name)]:
         raise Refusal([Problem("applies only to a project's folder", where=flag) for flag in misplaced])
@@ -137,5 +139,6 @@ def _run_script(args: argparse.Namespace, timed: bool) -> tuple[int, "Profile | 
             argv=words,
             profile=timed,
             timing_only=args.timing_only,
+            release=args.nki or NEWEST,
         )
     return done.exit_status, done.profile

@@ -7,6 +7,11 @@ from tilewright.sim.nki import KernelError, load_sources
 X = np.ones((2, 2), np.float32)
 
 
+@pytest.fixture(autouse=True)
+def old_front_end(monkeypatch):
+    monkeypatch.setenv("NKI_COMPILER_FRONTEND", "custom")
+
+
 @pytest.mark.parametrize(
     ("statement", "message"),
     [
@@ -57,9 +62,13 @@ def test_a_list_is_no_argument():
     assert "is a list" in refusal("return x", X, [1, 2])
 
 
-def test_the_tracing_front_end_takes_any_python(monkeypatch):
+def test_any_python_is_traced_from_release_0_7_on(monkeypatch):
+    body = "return tuple([out(x) for _ in range(3)])"
+    monkeypatch.delenv("NKI_COMPILER_FRONTEND")
+    assert len(run(body, X)) == len(run(body, X, release="0.7")) == 3
+    assert "a list comprehension" in refusal(body, X, release="0.6")
     monkeypatch.setenv("NKI_COMPILER_FRONTEND", "standard")
-    assert len(run("return tuple([out(x) for _ in range(3)])", X)) == 3
+    assert len(run(body, X, release="0.6")) == 3
 
 
 def test_objects_get_nki_s_initializer_with_or_without_dataclass():

@@ -1,7 +1,7 @@
 """One call of a kernel on one logical core."""
 
-import inspect
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -15,14 +15,13 @@ from tilewright.sim.nki.arguments import Arguments, mapped
 from tilewright.sim.nki.core import Core, running
 from tilewright.sim.nki.dtypes import Array
 from tilewright.sim.nki.errors import KernelError, located
+from tilewright.sim.nki.kernel import Kernel, Schedule
 from tilewright.sim.nki.memory import Bytes, MemoryRegion
 from tilewright.sim.nki.races import Races
 from tilewright.sim.nki.tensor import NkiTensor
 from tilewright.sim.nki.timing.capacity import check_capacity
 from tilewright.sim.nki.timing.trace import Trace
 from tilewright.sim.nki.turns import Turns
-
-Schedule = Sequence[tuple[str, str | Sequence[str]]]
 
 
 @dataclass
@@ -38,8 +37,18 @@ class Rank:
 
 class Launch:
     def __init__(
-        self, device: Device, rank: Rank, lnc: int, arithmetic: bool, keeps: Callable[[str], bool]
+        self,
+        kernel: Kernel,
+        device: Device,
+        release: str,
+        rank: Rank,
+        lnc: int,
+        arithmetic: bool,
+        keeps: Callable[[str], bool],
     ) -> None:
+        self.kernel = kernel
+        self.release = release
+        self.parses = subset.is_in_force(release)
         self.device = device
         self.rank = rank
         self.lnc = lnc
@@ -73,23 +82,15 @@ class Launch:
         if self.arithmetic and self._keeps(tensor.name):
             self.kept[tensor.name] = tensor
 
-    def run(
-        self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], schedule: Schedule
-    ) -> Any:
-        code = function.__code__
-        where = f"{code.co_filename}:{code.co_firstlineno}"
-        try:
-            inspect.signature(function).bind(*args, **kwargs)
-        except TypeError as error:
-            raise KernelError(
-                f"{function.__name__} cannot take these arguments: {error}", where=where
-            ) from None
+    def run(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        function, where = self.kernel.func, self.kernel.where
+        self.kernel.bind(args, kwargs)
         try:
             programs = [partial(self._run_core, core, function, args, kwargs) for core in self.cores]
             results = self.rank.turns.run_all(programs)
             self.races.check()
             for core in self.cores:
-                _apply_schedule(core, schedule)
+                _apply_schedule(core, self.kernel.schedule)
                 for problem in check_capacity(core.trace, self.device):
                     self.warn(problem.where, problem.what, problem.fix)
             outputs = self._outputs(results, where)
@@ -111,7 +112,8 @@ class Launch:
         named = {name: self._arguments.for_core(core, name, value) for name, value in kwargs.items()}
         token = running.set(core)
         try:
-            with np.errstate(all="ignore"), subset.enforced(function, (*given, *named.values())):
+            checks = subset.enforced(function, (*given, *named.values())) if self.parses else None
+            with np.errstate(all="ignore"), checks or nullcontext():
                 return function(*given, **named)
         except Exception as error:
             found = located(error)

@@ -5,15 +5,18 @@ import os
 import runpy
 import sys
 import traceback
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
+from typing import Any
+from unittest import mock
 
 from tilewright.errors import Refusal
 from tilewright.sim.nki.errors import OUR_FOLDER, blame, located
+from tilewright.sim.nki.releases import NEWEST
 from tilewright.sim.nki.simulator import Simulator
 from tilewright.sim.nki.timing.profile import NeuronProfile
 
@@ -32,26 +35,27 @@ def run_script(
     argv: Sequence[str] = (),
     profile: bool = False,
     timing_only: bool = False,
+    release: str = NEWEST,
 ) -> ScriptResult:
     """Run a script or module as `__main__`. A broken rule is a Refusal; its own exceptions give status 1."""
     if (script is None) == (module is None):
         raise Refusal("give either a script or a module to run")
     if script is not None and not script.is_file():
         raise Refusal("there is no such file", where=str(script))
-    simulator = Simulator(target, timing=profile, arithmetic=not timing_only)
+    simulator = Simulator(target, timing=profile, arithmetic=not timing_only, release=release)
     saved_argv, saved_path = sys.argv, sys.path[:]
     sys.argv = [str(script or module), *argv]
     sys.path.insert(0, str(script.resolve().parent) if script else os.getcwd())
     try:
-        with simulator, _xla_on_the_cpu():
+        # Hiding AWS's runtime keeps a script that could use it off the device.
+        with simulator, _xla_on_the_cpu(), mock.patch.dict(os.environ), _in_modules({"nrtpy": None}):
             status = _run(script, module)
     finally:
         sys.argv, sys.path[:] = saved_argv, saved_path
     return ScriptResult(status, simulator.profile() if simulator.executions else None)
 
 
-@contextmanager
-def _xla_on_the_cpu() -> Iterator[None]:
+def _xla_on_the_cpu() -> AbstractContextManager[None]:
     """Scripts ask `torch_xla` for a Neuron device, and to flush it. Their tensors stay on the CPU instead."""
     xla, core, model = (ModuleType(f"torch_xla{part}") for part in ("", ".core", ".core.xla_model"))
 
@@ -64,15 +68,19 @@ def _xla_on_the_cpu() -> Iterator[None]:
     vars(xla).update(core=core, device=device, sync=flush)
     vars(core).update(xla_model=model)
     vars(model).update(xla_device=device, mark_step=flush, wait_device_ops=flush)
-    names = [module.__name__ for module in (xla, core, model)]
-    displaced = {name: sys.modules[name] for name in names if name in sys.modules}
     for module in (xla, core, model):
         module.__spec__ = ModuleSpec(module.__name__, None, is_package=True)
-        sys.modules[module.__name__] = module
+    return _in_modules({module.__name__: module for module in (xla, core, model)})
+
+
+@contextmanager
+def _in_modules(modules: Mapping[str, Any]) -> Iterator[None]:
+    displaced = {name: sys.modules[name] for name in modules if name in sys.modules}
+    sys.modules.update(modules)
     try:
         yield
     finally:
-        for name in names:
+        for name in modules:
             sys.modules.pop(name, None)
         sys.modules.update(displaced)
 

@@ -11,9 +11,12 @@ from typing import Any, Self
 from tilewright.errors import Refusal
 from tilewright.hardware.neuron import Device, device
 from tilewright.sim.nki.dtypes import Array
+from tilewright.sim.nki.errors import KernelError
 from tilewright.sim.nki.imports import nki_importable
 from tilewright.sim.nki.kernel import Kernel
 from tilewright.sim.nki.launch import Launch, Rank
+from tilewright.sim.nki.ranks import Call, MultiRankExecutionError, calls_from_lists, check_alike
+from tilewright.sim.nki.releases import NEWEST, release_named
 from tilewright.sim.nki.timing.profile import NeuronProfile, build_profile
 from tilewright.sim.nki.timing.trace import Trace
 from tilewright.sim.nki.turns import Turns
@@ -30,7 +33,8 @@ class Simulator:
 
     `timing=False` keeps no trace once a kernel has ended. `arithmetic=False` checks and times kernels without
     computing: their outputs are zeros. `keep` names the HBM tensors to leave in `tensors`; True keeps all
-    that have a name. As a context manager it also makes `import nki` find this implementation.
+    that have a name. `release` is the release of NKI whose names and rules apply. As a context manager it
+    also makes `import nki` find this implementation.
     """
 
     def __init__(
@@ -40,8 +44,10 @@ class Simulator:
         timing: bool = True,
         arithmetic: bool = True,
         keep: Collection[str] | bool = (),
+        release: str = NEWEST,
     ) -> None:
         self.device = device(target) if isinstance(target, str) else target
+        self.release = release_named(release)
         self.timing = timing
         self.arithmetic = arithmetic
         self.rank_tensors: list[dict[str, Array]] = [{}]
@@ -57,7 +63,7 @@ class Simulator:
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
-            stack.enter_context(nki_importable())
+            stack.enter_context(nki_importable(self.release))
             stack.callback(_calling.reset, _calling.set((self, None)))
             _entered.append(self)
             stack.callback(_entered.remove, self)
@@ -110,8 +116,8 @@ class Simulator:
         lnc = kernel.lnc or rank.default_lnc or (2 if from_environment else 1)
         if lnc not in range(1, self.device.max_lnc + 1):
             raise Refusal(f"{self.device.name} cannot run at LNC {lnc}", "Use LNC 1, or LNC 2 on trn2.")
-        launch = Launch(self.device, rank, lnc, self.arithmetic, self._keeps)
-        outputs = launch.run(kernel.func, args, kwargs, kernel.schedule)
+        launch = Launch(kernel, self.device, self.release, rank, lnc, self.arithmetic, self._keeps)
+        outputs = launch.run(args, kwargs)
         rank.launches.append([core.trace for core in launch.cores] if self.timing else [])
         self.rank_tensors[rank.index].update({name: tensor.array() for name, tensor in launch.kept.items()})
         for warning in map(str, launch.warnings.values()):
@@ -129,9 +135,32 @@ class Simulator:
 
 def launch(kernel: Kernel, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Run a kernel on the simulator that is in force."""
-    simulator, rank = _calling.get() or (_entered[-1] if _entered else None, None)
-    if simulator is None:
-        simulator = Simulator(os.environ.get("NEURON_PLATFORM_TARGET_OVERRIDE", "trn2"), timing=False)
+    if calls := calls_from_lists(args, kwargs):
+        return launch_ranks(kernel, calls)
+    simulator, rank = _in_force()
     if rank is None:
         return simulator.call(partial(kernel, **kwargs), *args)
     return simulator._launch(rank, kernel, args, kwargs)
+
+
+def launch_ranks(kernel: Kernel, calls: Sequence[Call]) -> list[Any]:
+    """Run a kernel on one rank for each call."""
+    simulator, caller = _in_force()
+    check_alike([kernel.bind(*call) for call in calls])
+
+    def run(rank: int) -> Any:
+        try:
+            return kernel(*calls[rank].args, **calls[rank].kwargs)
+        except KernelError as error:
+            raise MultiRankExecutionError({rank: error}) from error
+
+    lnc = caller.default_lnc if caller else None
+    return simulator.call_ranks(run, [[rank] for rank in range(len(calls))], lnc=lnc)
+
+
+def _in_force() -> tuple[Simulator, Rank | None]:
+    if found := _calling.get():
+        return found
+    if _entered:
+        return _entered[-1], None
+    return Simulator(os.environ.get("NEURON_PLATFORM_TARGET_OVERRIDE", "trn2"), timing=False), None

@@ -13,6 +13,7 @@ from typing import Any
 from tilewright.errors import Refusal, suggest
 from tilewright.sim.nki.errors import SOURCE_LINES, KernelError, located
 from tilewright.sim.nki.imports import our_modules
+from tilewright.sim.nki.releases import NEWEST, release_named
 
 _numbers = itertools.count()
 
@@ -20,7 +21,8 @@ _numbers = itertools.count()
 class Sources:
     """Python files that import each other, and our `nki`, without `sys.path` or `sys.modules`."""
 
-    def __init__(self, files: Mapping[str, str], folder: str = "") -> None:
+    def __init__(self, files: Mapping[str, str], folder: str = "", release: str = NEWEST) -> None:
+        self._nki = our_modules(release_named(release))
         self._folder = folder
         self._files: dict[str, tuple[str, str]] = {}
         self._packages = {""}
@@ -93,10 +95,10 @@ class Sources:
         if level:
             package = globals["__package__"].split(".")
             name = ".".join(filter(None, [*package[: len(package) - level + 1], name]))
-        elif top in our_modules():
-            if name not in our_modules():
-                raise KernelError(f"there is no module {name!r} to import", suggest(name, our_modules()))
-            return our_modules()[name if fromlist else top]
+        elif top in self._nki:
+            if name not in self._nki:
+                raise _NotInstalled(f"there is no module {name!r} to import", suggest(name, self._nki))
+            return self._nki[name if fromlist else top]
         elif not self._has(top):
             try:
                 return builtins.__import__(name, globals, locals, fromlist, level)
@@ -113,10 +115,13 @@ class _NotInstalled(KernelError, ModuleNotFoundError):
     """Still an ImportError, for sources that try an optional module."""
 
 
-def load_sources(source: Mapping[str, str] | Path) -> Sources:
-    """Sources from their text by relative path, or from every Python file under a folder."""
+def load_sources(source: Mapping[str, str] | Path, *, release: str = NEWEST) -> Sources:
+    """Sources from their text by relative path, or from every Python file under a folder.
+
+    They import the names of the NKI release `release`.
+    """
     if not isinstance(source, Path):
-        return Sources(source)
+        return Sources(source, release=release)
     if not source.is_dir():
         raise Refusal("this is not a folder", where=str(source))
     files = {}
@@ -125,4 +130,4 @@ def load_sources(source: Mapping[str, str] | Path) -> Sources:
             files[path.relative_to(source).as_posix()] = path.read_text(encoding="utf-8")
         except (OSError, UnicodeDecodeError) as error:
             raise Refusal(f"cannot be read as UTF-8 text: {error}", where=str(path)) from None
-    return Sources(files, str(source))
+    return Sources(files, str(source), release)

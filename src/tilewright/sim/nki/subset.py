@@ -1,6 +1,6 @@
-"""Holding kernels to the part of Python that AWS's compiler accepts.
+"""Holding kernels to the part of Python that AWS's parser, the front end of NKI 0.6, accepts.
 
-That compiler reads only the functions that a kernel calls, while kernels share their modules with host code.
+The parser reads only the functions that a kernel calls, while kernels share their modules with host code.
 So every function that a kernel can reach is examined beforehand, and one at fault is refused when it is
 called. Calls are watched only if there is such a function.
 """
@@ -16,13 +16,14 @@ from enum import Enum
 from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
-from tilewright.errors import Problem
+from tilewright.errors import Problem, Refusal
 from tilewright.sim.nki.errors import OUR_FOLDER, SOURCE_LINES, KernelError, is_host_module
 from tilewright.sim.nki.objects import NKIObject
 from tilewright.sim.nki.view import View
 
 _Fault = tuple[int, str, str]
 
+_PARSES = {"custom": True, "parser": True, "standard": False, "tracer": False}
 _LOOP = "Write a `for` loop."
 _BANNED: dict[type[ast.AST], tuple[str, str]] = {
     ast.ListComp: ("a list comprehension", _LOOP),
@@ -45,13 +46,17 @@ class _Reading(NamedTuple):
     """The plain names that the function calls, each with a line."""
 
 
+def is_in_force(release: str) -> bool:
+    """Whether kernels go to the parser. If not they are traced, and may use all of Python."""
+    chosen = os.environ.get("NKI_COMPILER_FRONTEND")
+    if chosen and chosen not in _PARSES:
+        raise Refusal(f"NKI_COMPILER_FRONTEND is {chosen!r}", "Set it to standard or custom, or unset it.")
+    return _PARSES[chosen] if chosen else release < "0.7"
+
+
 @contextmanager
 def enforced(kernel: Callable[..., Any], arguments: Iterable[object]) -> Iterator[None]:
     """Within the block, calling a function that leaves the subset is refused."""
-    if os.environ.get("NKI_COMPILER_FRONTEND") == "standard":
-        # This selects AWS's other front end, which traces, and so takes any Python.
-        yield
-        return
     faulty = {
         id(function.__code__): problems
         for function in _reachable([kernel, *arguments])
@@ -78,7 +83,7 @@ def enforced(kernel: Callable[..., Any], arguments: Iterable[object]) -> Iterato
 
 
 def _is_host(module_name: object) -> bool:
-    return is_host_module(module_name) or str(module_name).startswith("tilewright.sim.nki.")
+    return is_host_module(module_name) or f"{module_name}.".startswith(("tilewright.sim.nki.", "nki."))
 
 
 def _reachable(roots: list[object]) -> Iterator[FunctionType]:
@@ -149,7 +154,7 @@ def _problems_in(function: FunctionType) -> list[Problem]:
         if _is_plain_class(function.__globals__.get(name))
     ]
     return [
-        Problem(f"{what} is outside the Python that NKI compiles", fix, f"{code.co_filename}:{line}")
+        Problem(f"{what} is outside the Python that NKI parses", fix, f"{code.co_filename}:{line}")
         for line, what, fix in [*captured, *reading.faults, *foreign]
     ]
 

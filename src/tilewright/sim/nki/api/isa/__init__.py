@@ -157,4 +157,4 @@ rand2 = _only_on_v4("rand2", "Use nisa.rng.")
 
 
 def __getattr__(name: str) -> NoReturn:
-    raise MissingName(f"nki.isa 0.6 has no {name!r}", suggest(name, __all__))
+    raise MissingName(f"nki.isa has no {name!r}", suggest(name, __all__))

@@ -300,4 +300,4 @@ def __getattr__(name: str) -> NoReturn:
             f"nl.{name} belongs to the legacy NKI API",
             "Index with slices or nl.ds, give plain sizes, and launch as kernel[2](...).",
         )
-    raise MissingName(f"nki.language 0.6 has no {name!r}", suggest(name, __all__))
+    raise MissingName(f"nki.language has no {name!r}", suggest(name, __all__))

@@ -1,0 +1,33 @@
+"""The releases of NKI that the simulator can stand in for, and the names that each brought."""
+
+from tilewright.errors import Refusal, suggest
+
+RELEASES = ("0.6", "0.7", "0.8")
+NEWEST = RELEASES[-1]
+
+_ADDED = {
+    "0.7": {
+        "nki": "compiler",
+    },
+    "0.8": {
+        "nki": "MultiRankExecutionError execute multi_rank_execute multi_rank_simulate",
+        "nki.compiler": "Allocation AllocationMode OptLevel SchedulingHeuristic",
+    },
+}
+_FIRST_RELEASE = {
+    f"{module}.{name}": release
+    for release, modules in _ADDED.items()
+    for module, names in modules.items()
+    for name in names.split()
+}
+
+
+def first_release(name: str) -> str:
+    """The oldest of our releases that has the module or function with this dotted name."""
+    return _FIRST_RELEASE.get(name, RELEASES[0])
+
+
+def release_named(name: str) -> str:
+    if name not in RELEASES:
+        raise Refusal(f"the simulator has no NKI release {name!r}", suggest(str(name), RELEASES))
+    return name
