@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import onnx
 import pytest
@@ -60,7 +62,8 @@ def test_rows_that_interact_are_never_regrouped():
     ("data", "cause"),
     [
         (ROWS.reshape(10, 3, 2), r"has shape \[10, 3, 2\], but the model takes \[N, 2, 3\]"),
-        (ROWS.reshape(10, 6), "has shape"),
+        (ROWS.reshape(10, 6), "Reshape the data"),
+        (np.zeros((10, 7)), "Give samples of that shape"),
         (np.where(ROWS == 50, np.nan, ROWS), "sample 8 holds nan"),
         (ROWS.astype(float) * 1e40, "not a float32 number"),
         (ROWS.astype(complex), "not real numbers"),
@@ -121,3 +124,20 @@ def test_arrays_that_are_no_input_may_hold_anything(tmp_path):
     np.savez(tmp_path / "data.npz", **data)
     for given in (data, tmp_path / "data.npz"):
         np.testing.assert_array_equal(echo(given), ROWS)
+
+
+@pytest.mark.parametrize(("saved", "axes"), [((5, 8, 6, 3), (0, 3, 1, 2)), ((5, 3, 8, 6), (0, 2, 3, 1))])
+def test_channels_on_the_other_side_get_advice_that_works(saved, axes):
+    images = np.random.default_rng(0).random(saved, np.float32)
+    ports = {"x": TensorType((4, *images.transpose(axes).shape[1:]), DType.F32)}
+    with pytest.raises(Refusal, match=re.escape(f"data.transpose{axes}")):
+        echo(images, ports)
+    np.testing.assert_array_equal(echo(images.transpose(axes), ports), images.transpose(axes))
+
+
+def test_bytes_in_a_float_port_are_warned_of(caplog):
+    echo(ROWS)
+    echo(ROWS.astype(np.uint8), {"x": TensorType(IMAGE.shape, DType.U8)})
+    assert not caplog.records
+    echo(ROWS.astype(np.uint8))
+    assert "uint8 data goes in unscaled" in caplog.text

@@ -1,9 +1,11 @@
 """Arguments that several commands share."""
 
 import argparse
+import csv
 import logging
 import os
 from pathlib import Path
+from typing import Any
 
 from tilewright.errors import Refusal
 
@@ -30,6 +32,26 @@ def add_shapes(parser: argparse._ActionsContainer) -> None:
     )
 
 
+def add_layout(parser: argparse.ArgumentParser, data: str = "DATA") -> None:
+    about = f"How to read {data}. Columns with no header are numbered from 1."
+    group = parser.add_argument_group("data", about)
+    about = "the columns, arrays or datasets that are the model's inputs, in its order"
+    group.add_argument("--columns", type=_names, metavar="NAME,...", help=about)
+    about = "whether a CSV file starts with the columns' names (default: if they are not numbers)"
+    group.add_argument("--header", action=argparse.BooleanOptionalAction, help=about)
+    group.add_argument("--label-column", metavar="NAME", help="the one that holds labels, and is no input")
+
+
+def layout(args: argparse.Namespace) -> dict[str, Any]:
+    """The flags of `add_layout`, as keywords."""
+    return {"columns": args.columns, "header": args.header, "label_column": args.label_column}
+
+
+def add_labels(parser: argparse.ArgumentParser) -> None:
+    about = "each sample's class, for the accuracy, AUC and efficiency of the source and of the emitted code"
+    parser.add_argument("--labels", type=Path, metavar="FILE", help=about)
+
+
 def add_verbosity(parser: argparse.ArgumentParser, default: object = argparse.SUPPRESS) -> None:
     about = "debug, info, warning (the default), error or critical; debug shows tracebacks"
     parser.add_argument("--verbose", type=_level, default=default, metavar="LEVEL", help=about)
@@ -54,6 +76,11 @@ def _level(text: str) -> int:
     if level is None:
         raise argparse.ArgumentTypeError(f"{text!r} is not one of debug, info, warning, error, critical")
     return level
+
+
+def _names(text: str) -> list[str]:
+    """As on a line of CSV, so that a name with a comma can be quoted."""
+    return [name.strip() for row in csv.reader(text.splitlines(), skipinitialspace=True) for name in row]
 
 
 def _shape(text: str) -> tuple[str, tuple[int, ...]]:

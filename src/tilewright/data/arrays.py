@@ -1,6 +1,7 @@
-"""NumPy's file formats, read and written a block of rows at a time so that memory stays flat."""
+"""Arrays that are read and written a block of rows at a time, so that memory stays flat."""
 
 import math
+import os
 import shutil
 import tempfile
 import zipfile
@@ -15,7 +16,7 @@ from numpy.lib import format as npy
 
 from tilewright import limits
 from tilewright.errors import Refusal
-from tilewright.files import DAMAGED_ARCHIVE, StrPath, atomic_file
+from tilewright.files import DAMAGED_ARCHIVE, StrPath, atomic_file, writing
 from tilewright.ir import Array, Shape
 
 
@@ -36,13 +37,89 @@ class StoredArray:
             self.stream.seek(self.offset + start * self.dtype.itemsize)
             data = self.stream.read(wanted)
         except DAMAGED_ARCHIVE as error:
-            raise _damaged(error, self.where) from error
+            raise damaged(error, self.where) from error
         if len(data) != wanted:
-            raise _damaged("it ends early", self.where)
+            raise damaged("it ends early", self.where)
         return np.frombuffer(data, self.dtype)
 
 
-Data: TypeAlias = StoredArray | Array
+@dataclass(frozen=True)
+class LazyArray:
+    """An array whose rows a function fetches."""
+
+    shape: Shape
+    dtype: np.dtype[Any]
+    fetch: Callable[[int, int], Array]
+    """From a start and a stop along the first axis."""
+
+    def read(self, start: int, count: int) -> Array:
+        """`count` elements from flat index `start`."""
+        width = max(math.prod(self.shape[1:]), 1)
+        first, skipped = divmod(start, width)
+        return self.fetch(first, -(-(start + count) // width)).ravel()[skipped : skipped + count]
+
+
+Data: TypeAlias = StoredArray | LazyArray | Array
+Opener: TypeAlias = Callable[[], Data]
+"""Opens an array. One that is never opened, such as unwanted labels, may hold anything."""
+
+
+class Spool:
+    """Gathers blocks of rows as one array, at the end of a temporary file."""
+
+    def __init__(self, stream: IO[bytes], where: str) -> None:
+        self._stream, self._where = stream, where
+        self._offset = stream.seek(0, os.SEEK_END)
+        self._first: Array | None = None
+        self._rows = 0
+
+    def append(self, block: Array) -> None:
+        first = self._first = block[:0].copy() if self._first is None else self._first
+        if block.shape[1:] != first.shape[1:]:
+            what = f"has samples of shape {list(first.shape[1:])} and of shape {list(block.shape[1:])}"
+            raise Refusal(what, "Pad or crop them to the model's shape.", self._where)
+        stored = block.astype(first.dtype, copy=False)
+        if stored is not block and not np.array_equal(stored, block, equal_nan=True):
+            what = f"starts with {first.dtype} elements, and goes on with {block.dtype}"
+            raise Refusal(what, "Give one type throughout.", self._where)
+        with writing(tempfile.gettempdir(), "Make room for a copy of the data, or set TMPDIR."):
+            self._stream.write(stored.tobytes())
+            self._stream.flush()
+        self._rows += len(block)
+
+    def array(self, empty_row: Shape = ()) -> StoredArray:
+        """`empty_row` is the shape of a row, in case none came."""
+        first = np.empty((0, *empty_row)) if self._first is None else self._first
+        shape = (self._rows, *first.shape[1:])
+        return StoredArray(self._stream, self._offset, shape, first.dtype, self._where)
+
+
+def as_array(values: object, where: str) -> Array:
+    """An array of real numbers from anything like one."""
+    if np.ma.is_masked(values):
+        raise Refusal("has masked values", "Fill them in first.", where)
+    if hasattr(values, "detach"):  # A PyTorch tensor; NumPy takes neither its gradient nor its BF16.
+        tensor = values.detach().cpu()
+        values = tensor.float() if tensor.is_floating_point() and tensor.element_size() < 4 else tensor
+    try:
+        array = np.asarray(values)
+    except (TypeError, ValueError) as error:
+        raise Refusal(f"is not an array ({error})", "Give an array of numbers.", where) from error
+    if not np.can_cast(array.dtype, np.float64, "same_kind"):
+        raise Refusal(f"holds {array.dtype} elements, not real numbers", "Give an array of numbers.", where)
+    return array
+
+
+def flat_rows(data: Data, start: int, stop: int) -> Array:
+    """Some rows, each flattened."""
+    shape = stop - start, math.prod(data.shape[1:])
+    if isinstance(data, np.ndarray):
+        return data[start:stop].reshape(shape)
+    return data.read(start * shape[1], math.prod(shape)).reshape(shape)
+
+
+def in_memory(data: Data) -> Array:
+    return data if isinstance(data, np.ndarray) else data.read(0, math.prod(data.shape)).reshape(data.shape)
 
 
 def open_npy(stream: IO[bytes], size: int, where: str) -> Data:
@@ -53,37 +130,35 @@ def open_npy(stream: IO[bytes], size: int, where: str) -> Data:
         )
         shape, column_major, dtype = read_header(stream)
     except Exception as error:  # NumPy lets its tokenizer's and parser's own errors through.
-        raise _damaged(error, where) from error
+        raise damaged(error, where) from error
     if dtype.kind not in "biuf":
         raise Refusal(f"holds {dtype} elements, not real numbers", "Save the data as float32.", where)
     count = math.prod(shape)
     if min(shape, default=0) < 0 or stream.tell() + count * dtype.itemsize > size:
-        raise _damaged("it ends early", where)
+        raise damaged("it ends early", where)
     if stream.tell() + count * dtype.itemsize < size:
         raise Refusal("has more data after its array", "Save all the rows as one array.", where)
     stored = StoredArray(stream, stream.tell(), shape, dtype, where)
     return stored.read(0, count).reshape(shape, order="F") if column_major else stored
 
 
-def open_npz(stream: IO[bytes], where: str, stack: ExitStack) -> dict[str, Callable[[], Data]]:
-    """A function for each array, which opens it. Those not wanted, such as labels, may hold anything."""
+def open_npz(stream: IO[bytes], where: str, stack: ExitStack) -> dict[str, Opener]:
+    """The archive's arrays by name, which are none if it is some other zip file."""
 
     def open_member(member: zipfile.ZipInfo) -> Data:
         try:
             content = stack.enter_context(archive.open(member))
         except DAMAGED_ARCHIVE as error:
-            raise _damaged(error, where) from error
+            raise damaged(error, where) from error
         return open_npy(content, member.file_size, f"{where}, {member.filename}")
 
     try:
         archive = stack.enter_context(zipfile.ZipFile(stream))
     except DAMAGED_ARCHIVE as error:
-        raise _damaged(error, where) from error
+        raise damaged(error, where) from error
     members = archive.infolist()
     limits.require_small_archive(members, where)
     arrays = [member for member in members if member.filename.endswith(".npy")]
-    if not arrays:
-        raise Refusal("is an archive with no NumPy array", "Give a .npy, .npz, .pb or CSV file.", where)
     return {member.filename.removesuffix(".npy"): partial(open_member, member) for member in arrays}
 
 
@@ -106,5 +181,5 @@ def write_npz(path: StrPath, shapes: Mapping[str, Shape], blocks: Iterable[Mappi
                     shutil.copyfileobj(spool, member)
 
 
-def _damaged(cause: object, where: str) -> Refusal:
+def damaged(cause: object, where: str) -> Refusal:
     return Refusal(f"is damaged ({cause})", "Save or copy it again.", where)

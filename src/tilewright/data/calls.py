@@ -1,14 +1,17 @@
 """Cuts data of any length into whole calls of a compiled model, and joins the results again."""
 
+import logging
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from tilewright.data.arrays import Data, StoredArray
+from tilewright.data.arrays import Data
 from tilewright.errors import Problems, Refusal
 from tilewright.ir import Array, DType, Shape, TensorType
+
+_log = logging.getLogger(__name__)
 
 _BLOCK_BYTES = 8 << 20
 
@@ -25,7 +28,13 @@ class Block:
 class Calls:
     """A sample is a row of the batch if the model's rows are independent, and otherwise a whole call."""
 
-    def __init__(self, data: Mapping[str, Data], ports: Mapping[str, TensorType], rows_per_call: int | None):
+    def __init__(
+        self,
+        data: Mapping[str, Data],
+        ports: Mapping[str, TensorType],
+        rows_per_call: int | None,
+        warn: Callable[[str], None] = _log.warning,
+    ) -> None:
         self._data = data
         self._ports = ports
         self._batched = rows_per_call is not None
@@ -41,6 +50,12 @@ class Calls:
             raise Refusal(f"the inputs differ in length: {shapes}", "Give each the same number of rows.")
         self._leading = next(iter(leading.values()), ())
         self.samples = math.prod(self._leading)
+        for name, port in ports.items():
+            if data[name].dtype == np.uint8 and port.dtype.is_float:
+                warn(
+                    f"input {name!r} takes floats, and its uint8 data goes in unscaled, as 0 to 255. "
+                    "Scale it as in training, or convert it to float32 if the model takes raw values."
+                )
 
     def result_shape(self, output: TensorType) -> Shape:
         return self._leading + self._sample_shape(output)
@@ -80,8 +95,11 @@ class Calls:
         if sample == (1,) and len(shape) == 1:
             return shape
         wanted = ", ".join(["N", *map(str, sample)])
+        if axes := _transposition(shape, sample):
+            what = f"has shape {list(shape)}, but the model takes [{wanted}], with its axes in another order"
+            raise Refusal(what, f"Use data.transpose{axes}. Reshaping would scramble the values.")
         if self._batched:
-            raise Refusal(f"has shape {list(shape)}, but the model takes [{wanted}]", "Reshape the data.")
+            raise Refusal(f"has shape {list(shape)}, but the model takes [{wanted}]", _advice(shape, sample))
         raise Refusal(
             f"has shape {list(shape)}, but the model takes {list(sample)}, and its first axis is not a batch",
             f"Give that shape, or [{wanted}] for N separate calls, or compile again with --input-shape.",
@@ -90,7 +108,7 @@ class Calls:
     def _read(self, name: str, start: int, count: int) -> Array:
         source, port = self._data[name], self._ports[name]
         width = math.prod(self._sample_shape(port))
-        if isinstance(source, StoredArray):
+        if not isinstance(source, np.ndarray):
             values = source.read(start * width, count * width).reshape(count, width)
         elif len(self._leading) == 1 and source.shape[:1] == self._leading:
             values = source[start : start + count].reshape(count, width)
@@ -102,6 +120,29 @@ class Calls:
             # Real rows are always valid input, which zeros need not be.
             values = np.resize(values, (calls * self.samples_per_call, width))
         return np.ascontiguousarray(values).reshape(calls, *port.shape)
+
+
+def _transposition(shape: Shape, sample: Shape) -> tuple[int, ...] | None:
+    """The order of axes that moves one of them, as channels move between NHWC and NCHW, to fit `sample`."""
+    first = len(shape) - len(sample)
+    if not 0 <= first <= 2:
+        return None
+    last = len(shape) - 1
+    places = range(first, last)
+    for source, goal in [*((last, place) for place in places), *((place, last) for place in places)]:
+        axes = [axis for axis in range(len(shape)) if axis != source]
+        axes.insert(goal, source)
+        if tuple(shape[axis] for axis in axes[first:]) == sample:
+            return tuple(axes)
+    return None
+
+
+def _advice(shape: Shape, sample: Shape) -> str:
+    if shape[::-1][1:] == sample:
+        return "Transpose the data, so that each row is a sample."
+    if math.prod(shape[1:]) != math.prod(sample):
+        return "Give samples of that shape, or compile again with --input-shape."
+    return "Reshape the data, if its values are already in that order."
 
 
 def _converted(values: Array, dtype: DType, name: str, first_row: int) -> Array:

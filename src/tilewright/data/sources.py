@@ -1,81 +1,128 @@
-"""Finds each input's values in whatever the user gave: a file, arrays, or a mapping of them."""
+"""Finds each input's values in whatever the user gave: a file, arrays, a mapping of them, or batches."""
 
 import math
 import os
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-
-import numpy as np
+from typing import IO, Any
 
 from tilewright import limits
-from tilewright.data.arrays import Data, open_npy, open_npz
+from tilewright.data.arrays import Data, as_array, open_npy, open_npz
+from tilewright.data.batches import is_batches, read_batches
+from tilewright.data.layout import Described, Layout
+from tilewright.data.named import Dataset, NamedArrays, split
 from tilewright.data.table import read_table
-from tilewright.errors import Problems, Refusal, suggest
+from tilewright.errors import Refusal
 from tilewright.files import open_file
-from tilewright.ir import Array, TensorType
+from tilewright.ir import Array, Shape, TensorType
 from tilewright.progress import step
-
-_NUMPY_DEFAULT_KEY = "arr_0"
 
 
 @contextmanager
 def open_data(data: object, ports: Mapping[str, TensorType], batched: bool) -> Iterator[dict[str, Data]]:
     """Values by port name, readable until the block ends. A table's rows are samples if `batched`."""
+    with open_dataset(data, ports, batched) as dataset:
+        yield dataset.inputs
+
+
+@contextmanager
+def open_dataset(data: object, ports: Mapping[str, TensorType], batched: bool) -> Iterator[Dataset]:
+    """As `open_data`, with the labels that the data holds."""
+    data, layout = (data.data, data.layout) if isinstance(data, Described) else (data, Layout())
+    samples = _sample_shapes(ports, batched)
     with ExitStack() as stack:
         if isinstance(data, str | os.PathLike):
-            yield _from_file(Path(data), ports, batched, stack)
-        elif isinstance(data, Mapping):
-            yield {name: as_array(data[key], name) for name, key in _keys(list(data), ports, "").items()}
-        elif isinstance(data, tuple) and len(data) == len(ports):
-            yield {name: as_array(values, name) for name, values in zip(ports, data, strict=True)}
+            with step(f"Reading {Path(data).name}"):
+                dataset = _from_file(Path(data), samples, layout, stack)
+        elif holds_batches(data, ports, batched):
+            dataset = read_batches(
+                data, partial(_from_memory, samples=samples, layout=layout), samples, stack
+            )
         else:
-            name = _only_port(ports, "")
-            yield {name: as_array(data, name)}
+            dataset = _from_memory(data, samples, layout)
+        yield dataset
 
 
-def as_array(values: object, name: str) -> Array:
-    where = f"input {name!r}"
-    if np.ma.is_masked(values):
-        raise Refusal("has masked values", "Fill them in first.", where)
-    if hasattr(values, "detach"):  # A PyTorch tensor; NumPy takes neither its gradient nor its BF16.
-        tensor = values.detach().cpu()
-        values = tensor.float() if tensor.is_floating_point() and tensor.element_size() < 4 else tensor
-    try:
-        array = np.asarray(values)
-    except (TypeError, ValueError) as error:
-        raise Refusal(f"is not an array ({error})", "Give an array of numbers.", where) from error
-    if not np.can_cast(array.dtype, np.float64, "same_kind"):
-        raise Refusal(f"holds {array.dtype} elements, not real numbers", "Give an array of numbers.", where)
-    return array
+def holds_batches(data: object, ports: Mapping[str, TensorType], batched: bool) -> bool:
+    """A list of whole calls is one array whose first axis counts them, and its results keep that axis."""
+    samples, calls = _sample_shapes(ports, batched), [port.shape for port in ports.values()]
+    if isinstance(data, list | tuple) and all(getattr(item, "shape", None) in calls for item in data):
+        return False
+    return not _is_one_each(data, samples) and is_batches(data, samples)
 
 
-def _from_file(
-    path: Path, ports: Mapping[str, TensorType], batched: bool, stack: ExitStack
-) -> dict[str, Data]:
-    where = str(path)
-    stream = stack.enter_context(open_file(path))
-    size = os.fstat(stream.fileno()).st_size
+def open_arrays(stream: IO[bytes], path: Path, stack: ExitStack) -> NamedArrays | Data | None:
+    """What a file holds, or None if it can only be text."""
+    where, size = str(path), os.fstat(stream.fileno()).st_size
     magic = stream.read(6)
     stream.seek(0)
+    if path.suffix in (".xlsx", ".ods"):
+        raise Refusal("is a workbook", "Save the sheet as CSV.", where)
     if magic.startswith(b"PK\x03\x04") or path.suffix == ".npz":
-        if path.suffix in (".xlsx", ".ods"):
-            raise Refusal("is a workbook", "Save the sheet as CSV.", where)
         arrays = open_npz(stream, where, stack)
-        return {name: arrays[key]() for name, key in _keys(list(arrays), ports, where).items()}
-    name = _only_port(ports, where)
+        stream.seek(0)
+        return NamedArrays(arrays, where) if arrays else None
     if magic == b"\x93NUMPY" or path.suffix == ".npy":
-        return {name: open_npy(stream, size, where)}
+        return open_npy(stream, size, where)
+    if magic.startswith(b"\x89HDF") or path.suffix in (".h5", ".hdf5"):
+        from tilewright.data.hdf5 import open_hdf5
+
+        return open_hdf5(stream, where, stack)
+    if magic.startswith(b"PAR1\x15") or path.suffix == ".parquet":
+        from tilewright.data.parquet import open_parquet
+
+        return open_parquet(stream, where, stack)
     if path.suffix == ".pb":
         limits.require_within(size, limits.MODEL_BYTES, "bytes", where)
-        return {name: _onnx_tensor(stream.read(), where)}
-    sample = ports[name].shape[1:] if batched else ports[name].shape
-    spool = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-    with step(f"Reading {path.name}"):
-        table = read_table(stream, math.prod(sample), where, spool)
-    return {name: replace(table, shape=(table.shape[0], *sample))}
+        return _onnx_tensor(stream.read(), where)
+    return None
+
+
+def _from_file(path: Path, samples: Mapping[str, Shape], layout: Layout, stack: ExitStack) -> Dataset:
+    where = str(path)
+    stream = stack.enter_context(open_file(path))
+    found = open_arrays(stream, path, stack)
+    if isinstance(found, NamedArrays):
+        return found.select(samples, layout)
+    if found is not None:
+        layout.require_no_names(where)
+        return Dataset({_only_input(samples, where): found})
+    width = sum(map(math.prod, samples.values()))
+    if layout.columns is None and len(samples) != 1:
+        if width != len(samples):
+            fix = f"Name the columns of {', '.join(map(repr, samples))}, in that order, with --columns."
+            raise Refusal(f"is one table, but the model has {len(samples)} inputs", fix, where)
+        layout = replace(layout, columns=tuple(samples))
+    table, labels = read_table(stream, width, layout, where, stack)
+    return Dataset(split(table, samples), labels)
+
+
+def _from_memory(data: Any, samples: Mapping[str, Shape], layout: Layout) -> Dataset:
+    is_frame = hasattr(data, "columns") and hasattr(data, "__array__")
+    if isinstance(data, Mapping) or (is_frame and (layout.names or len(samples) > 1)):
+        keys = getattr(data, "column_names", data.columns) if is_frame else data
+        arrays = {str(key): partial(_member, data, key) for key in keys}
+        return NamedArrays(arrays, is_table=is_frame).select(samples, layout)
+    layout.require_no_names("the data")
+    given = (
+        zip(samples, data, strict=True) if _is_one_each(data, samples) else [(_only_input(samples, ""), data)]
+    )
+    return Dataset({name: as_array(values, f"input {name!r}") for name, values in given})
+
+
+def _member(data: Any, key: object) -> Array:
+    return as_array(data[key], f"input {key!r}")
+
+
+def _is_one_each(data: object, samples: Mapping[str, Shape]) -> bool:
+    return isinstance(data, tuple) and len(data) == len(samples)
+
+
+def _sample_shapes(ports: Mapping[str, TensorType], batched: bool) -> dict[str, Shape]:
+    return {name: port.shape[1:] if batched else port.shape for name, port in ports.items()}
 
 
 def _onnx_tensor(content: bytes, where: str) -> Array:
@@ -90,22 +137,8 @@ def _onnx_tensor(content: bytes, where: str) -> Array:
         raise Refusal(f"is not a readable ONNX tensor ({error})", "Save the data as .npy.", where) from error
 
 
-def _only_port(ports: Mapping[str, TensorType], where: str) -> str:
-    if len(ports) != 1:
-        fix = f"Give a .npz file or a dict with the keys {', '.join(map(repr, ports))}."
-        raise Refusal(f"one array was given, but the model has {len(ports)} inputs", fix, where)
-    return next(iter(ports))
-
-
-def _keys(found: list[str], ports: Mapping[str, TensorType], where: str) -> dict[str, str]:
-    """For each input, the key that holds its values."""
-    if found == [_NUMPY_DEFAULT_KEY] and len(ports) == 1:
-        return dict.fromkeys(ports, _NUMPY_DEFAULT_KEY)
-    problems = Problems()
-    for name in ports:
-        if name not in found:
-            unused = [str(key) for key in found if key not in ports]
-            fix = f"Rename the array that holds it. {suggest(name, unused)}" if unused else "Add it."
-            problems.add(f"there is no array for the input {name!r}", fix, where)
-    problems.refuse_if_any()
-    return {name: name for name in ports}
+def _only_input(samples: Mapping[str, Shape], where: str) -> str:
+    if len(samples) != 1:
+        fix = f"Give a .npz file or a dict with the keys {', '.join(map(repr, samples))}."
+        raise Refusal(f"one array was given, but the model has {len(samples)} inputs", fix, where)
+    return next(iter(samples))

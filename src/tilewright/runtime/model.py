@@ -1,6 +1,7 @@
 """A loaded model: it runs, profiles and exports an artifact's emitted code."""
 
 import logging
+import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -13,8 +14,9 @@ from tilewright.artifact.archive import read_artifact
 from tilewright.artifact.bundle import Artifact
 from tilewright.data.arrays import write_npz
 from tilewright.data.calls import Calls
+from tilewright.data.layout import Column, Columns, described
 from tilewright.data.ranges import far_outside, value_ranges
-from tilewright.data.sources import open_data
+from tilewright.data.sources import holds_batches, open_data
 from tilewright.errors import Refusal
 from tilewright.files import StrPath, write_folder
 from tilewright.hardware.profile import Profile
@@ -66,21 +68,41 @@ class Model:
         if len(inputs) != len(self.inputs):
             names = ", ".join(map(repr, self.inputs))
             raise Refusal(f"{len(inputs)} inputs were given", f"The model takes {len(self.inputs)}: {names}.")
-        outputs = tuple(self.run(dict(zip(self.inputs, inputs, strict=True))).values())
+        batched = self.artifact.source.rows_per_call is not None
+        in_batches = len(inputs) == 1 and holds_batches(inputs[0], self.inputs, batched)
+        outputs = tuple(self.run(inputs[0] if in_batches else inputs).values())
         return outputs[0] if len(outputs) == 1 else outputs
 
-    def run(self, data: object) -> dict[str, Array]:
-        """The outputs by name, for any number of rows. `data` is a dict by input name, or a data file."""
-        with open_calls(self.artifact, data) as calls:
+    def run(
+        self,
+        data: object,
+        *,
+        columns: Columns = None,
+        header: bool | None = None,
+        label_column: Column = None,
+    ) -> dict[str, Array]:
+        """The outputs by name, for any number of rows.
+
+        `data` is a dict by input name, an array, a data file, or an iterable of batches.
+        """
+        with self._open(described(data, columns, header, label_column)) as calls:
             blocks = list(self._results(calls))
         return {
             name: np.concatenate([block[name] for block in blocks]).reshape(calls.result_shape(port))
             for name, port in self.outputs.items()
         }
 
-    def run_to_file(self, data: object, path: StrPath) -> int:
+    def run_to_file(
+        self,
+        data: object,
+        path: StrPath,
+        *,
+        columns: Columns = None,
+        header: bool | None = None,
+        label_column: Column = None,
+    ) -> int:
         """As `run`, but streams the outputs to a .npz file. Gives the number of samples."""
-        with open_calls(self.artifact, data) as calls:
+        with self._open(described(data, columns, header, label_column)) as calls:
             shapes = {name: calls.result_shape(port) for name, port in self.outputs.items()}
             write_npz(path, shapes, self._results(calls))
         return calls.samples
@@ -104,13 +126,23 @@ class Model:
         with step("Running the vendor's tools"):
             return self._loaded[1].build(Path(folder))
 
-    def load_weights(self, model: object, *, calibrate: object = None, example_inputs: object = None) -> None:
+    def load_weights(
+        self,
+        model: object,
+        *,
+        calibrate: object = None,
+        example_inputs: object = None,
+        columns: Columns = None,
+        header: bool | None = None,
+        label_column: Column = None,
+    ) -> None:
         """Take the weights and scales of a retrained model of the same structure, with no rebuild.
 
         Raises Refusal, and changes nothing, if the emitted code would have to differ.
         """
         from tilewright.compiler import with_new_weights
 
+        calibrate = described(calibrate, columns, header, label_column)
         artifact = with_new_weights(self.artifact, model, example_inputs, calibrate)
         self._loaded = artifact, make_executor(artifact, self._simulator)
 
@@ -119,6 +151,23 @@ class Model:
 
     def _repr_html_(self) -> str:
         return self.artifact._repr_html_()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """As the bytes of its artifact. The copy builds or finds its own simulator."""
+        with tempfile.TemporaryDirectory() as folder:
+            self.artifact.save(path := Path(folder, "model.twx"))
+            return _unpickle, (path.read_bytes(), self._threads, self._simulator)
+
+    @contextmanager
+    def _open(self, data: object) -> Iterator[Calls]:
+        rows = self.artifact.source.rows_per_call
+        with open_data(data, self.inputs, rows is not None) as found:
+            yield Calls(found, self.inputs, rows, self._warn_once)
+
+    def _warn_once(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            _log.warning("%s", message)
 
     def _results(self, calls: Calls) -> Iterator[dict[str, Array]]:
         artifact, executor = self._loaded
@@ -144,6 +193,12 @@ class Model:
                     "clipped. Check its scaling, or calibrate on data like this.",
                     *(name, *found, *calibrated[name]),
                 )
+
+
+def _unpickle(content: bytes, threads: int | None, simulator: str | None) -> Model:
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "model.twx")).write_bytes(content)
+        return load(path, threads=threads, simulator=simulator)
 
 
 def make_executor(artifact: Artifact, simulator: str | None = None) -> Executor:
