@@ -6,6 +6,8 @@ from support.neuron import assert_matches, graph_for, normal, run
 from tilewright.errors import Refusal
 from tilewright.ir import DType, interpreter
 from tilewright.ir.ops import Fn
+from tilewright.options import Options
+from tilewright.targets import neuron
 
 UNARY = list(Fn)[: list(Fn).index(Fn.NOT)]
 BINARY = [Fn.ADD, Fn.SUB, Fn.MUL, Fn.DIV, Fn.REM, Fn.POW, Fn.MAX, Fn.MIN]
@@ -27,6 +29,29 @@ def test_functions_hold_over_their_whole_range(fn):
         np.testing.assert_allclose(
             run(graph, data, **setup)["y0"], interpreter.run(graph, data)["y0"], 1e-5, 1e-6
         )
+
+
+def test_silu_of_infinity_is_infinity():
+    assert_matches(lambda b, x: b.map(Fn.SILU, x), np.float32([[np.inf, 3e38, 1, -1]]), setups=ONE)
+
+
+@pytest.mark.parametrize("fn", [Fn.SQRT, Fn.RSQRT, Fn.LOG])
+@pytest.mark.parametrize("epsilon", [None, 1e-12])
+def test_roots_and_logarithms_of_every_size_avoid_the_general_power(fn, epsilon, caplog):
+    graph, data = graph_for(
+        lambda b, x: b.map(fn, b.add(b.map(Fn.ABS, x), epsilon) if epsilon else x), any_floats(64, 64)
+    )
+    for setup in ONE:
+        text = neuron.lower(graph, Options(**setup)).sources["kernels.py"]
+        assert "nl.power" not in text and ("op0=nl.rsqrt" in text) == (fn is not Fn.LOG and not epsilon)
+        found, wanted = run(graph, data, **setup)["y0"], interpreter.run(graph, data)["y0"]
+        np.testing.assert_allclose(found, wanted, 1e-6)
+    assert not caplog.records
+
+
+def test_a_whole_root_does_not_fall_to_the_step_below():
+    squares = np.square(np.arange(4096, dtype=np.float32)).reshape(64, 64)
+    assert_matches(lambda b, x: b.map(Fn.FLOOR, b.map(Fn.SQRT, x)), squares, setups=ONE, tolerance=0)
 
 
 def any_floats(*shape, seed=0):

@@ -145,8 +145,11 @@ def _reduce_everything(k: Kernel, x: Term, kind: Reduction) -> Tile:
         part = m.reduce(COMBINE[kind], part, len(frame.free)) if frame.free else m.tile(part)
         used = partial.part(partitions=frame.partitions)
         code.op("tensor_tensor", dst=used, data1=used, data2=part, op=f"nl.{COMBINE[kind]}")
-    row = code.tile("row", DType.F32, 1, [height])
-    code.op("dma_copy", dst=row, src=partial)
+    # Through HBM, as only there is a DMA known to turn a column into a row.
+    column, row = code.fresh("column"), code.tile("row", DType.F32, 1, [height])
+    code.line(f"{column} = nl.ndarray(({height}, 1), dtype=nl.float32, buffer=nl.private_hbm)")
+    code.op("dma_copy", dst=column, src=partial)
+    code.op("dma_copy", dst=row, src=f"{column}.reshape((1, {height}))")
     return k.on(Frame(UNIT.over(), (Dim((), height).over(),))).reduce(COMBINE[kind], row)
 
 
@@ -243,7 +246,7 @@ def _inverse_deviation(k: Kernel, m: Arithmetic, squares: Tile, count: int) -> t
     shrink = KERNEL_GAIN**-2
     if op.epsilon * shrink < _LEAST_RSQRT:
         variance = m.add(m.multiply(squares, 1 / count), op.epsilon)
-        return m.pairwise("power", variance, -0.5, DType.F32), _gain(k)
+        return m.inverse_root(variance), _gain(k)
     variance = m.add(m.multiply(squares, shrink / count), op.epsilon * shrink)
     return m.hold(m.function("rsqrt", variance)), _gain(k) / KERNEL_GAIN
 

@@ -18,6 +18,8 @@ _NEVER_NEGATIVE = frozenset((Fn.ABS, Fn.EXP, Fn.SQRT, Fn.SIGMOID, Fn.SOFTPLUS))
 _SMALL = 1 << 20
 _TINY = 2.0**-100
 """A sum with a number of this size is zero, or has a finite reciprocal."""
+_LEAST_EPSILON = 2.0**-55
+"""From here to the largest FP32 number is as wide a range as the Scalar engine's rsqrt has."""
 _DEEPEST = 8
 """How far back a bound on a value is looked for."""
 
@@ -35,7 +37,9 @@ class Hint(Flag):
     TINY_DIVISOR = auto()
     """The reciprocal of the divisor may overflow."""
     NEGATIVE_OPERAND = auto()
-    """It is a root or a logarithm, and may be given -inf."""
+    """It is a root or a logarithm, and may be given negative numbers."""
+    CLEAR_OF_ZERO = auto()
+    """It is a root of a number that an epsilon keeps positive."""
 
 
 def may_be_infinite(graph: Graph) -> set[Node]:
@@ -64,12 +68,14 @@ def hints(graph: Graph, infinite: Set[Node]) -> dict[Node, Hint]:
     for node in graph.nodes:
         hint = Hint.INFINITE if node in infinite and isinstance(node.op, POINTWISE) else Hint.NONE
         fn = _fn(node)
-        if fn is Fn.DIV and node in stepped:
+        if fn in (Fn.DIV, Fn.SQRT) and node in stepped:
             hint |= Hint.STEPPED
         if fn is Fn.DIV and not _is_never_tiny(node.inputs[1]):
             hint |= Hint.TINY_DIVISOR
         if fn in _ROOTS and not _is_never_negative(node.inputs[0]):
             hint |= Hint.NEGATIVE_OPERAND
+        if fn in (Fn.SQRT, Fn.RSQRT) and _is_clear_of_zero(node.inputs[0]):
+            hint |= Hint.CLEAR_OF_ZERO
         if fn is Fn.ROUND and node.dtype is DType.F32 and _is_clamped(graph, node):
             hint |= Hint.CLAMPED
         if hint:
@@ -110,6 +116,16 @@ def _is_never_negative(node: Node, depth: int = _DEEPEST) -> bool:
     if not (keeps and depth and node.dtype.is_float):
         return False
     return (any if fn is Fn.MAX else all)(_is_never_negative(x, depth - 1) for x in node.inputs)
+
+
+def _is_clear_of_zero(node: Node) -> bool:
+    if _fn(node) not in (Fn.ADD, Fn.MAX):
+        return False
+    for bound, other in (node.inputs, node.inputs[::-1]):
+        data = on_all_ranks(bound)
+        if data is not None and np.all(data.astype(np.float64) >= _LEAST_EPSILON):
+            return _fn(node) is Fn.MAX or _is_never_negative(other)
+    return False
 
 
 def _before_steps(graph: Graph) -> set[Node]:

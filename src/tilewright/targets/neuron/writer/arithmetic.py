@@ -92,6 +92,13 @@ class Arithmetic:
         self.code.op("reciprocal", dst=result, data=source)
         return result
 
+    def inverse_root(self, x: Value) -> Tile:
+        """On GpSimd, which takes four times as long as the Scalar engine but has no limit to its range."""
+        source = self.hold(x)
+        result = self.new(column=source.is_column)
+        self.code.op("tensor_scalar", dst=result, data=source, op0="nl.rsqrt", operand0=0.0)
+        return result
+
     def pairwise(self, op: str, a: Value, b: Value, dtype: DType) -> Tile:
         """Both operands as tiles of `dtype`. With 32-bit integers this is exact, and it alone has `power`."""
         column = max(_breadth(a), _breadth(b)) < 2

@@ -10,7 +10,7 @@ from tilewright.ir import DType, Node, ops
 from tilewright.ir.ops import Fn
 from tilewright.targets.neuron.plan.ranges import Hint
 from tilewright.targets.neuron.plan.views import on_device
-from tilewright.targets.neuron.writer import division
+from tilewright.targets.neuron.writer import division, roots
 from tilewright.targets.neuron.writer.arithmetic import Arithmetic, Value
 
 _SCALAR_ENGINE = {
@@ -37,6 +37,7 @@ _BINARY = {
     Fn.LESS: "less",
     Fn.LESS_EQUAL: "less_equal",
 }
+_ROOTS = {Fn.SQRT: roots.square_root, Fn.RSQRT: roots.inverse_root, Fn.LOG: roots.logarithm}
 _WHOLE_FROM = 2.0**23
 """Every FP32 number of this size is whole."""
 _ROUNDER = 1.5 * _WHOLE_FROM
@@ -64,9 +65,12 @@ def apply(m: Arithmetic, node: Node, operands: Sequence[Value], hint: Hint) -> V
         result = m.subtract(m.add(operands[0], _ROUNDER), _ROUNDER)
     elif fn is Fn.DIV:
         result = division.divide(m, operands[0], operands[1], hint)
-    elif Hint.NEGATIVE_OPERAND in hint:
-        # Roots and logarithms go through `power`, which takes -inf for inf.
-        result = _of_floats(m, fn, [m.binary("maximum", operands[0], -1.0)])
+    elif fn in _ROOTS:
+        result = _ROOTS[fn](m, operands[0], hint)
+    elif fn is Fn.SILU and Hint.INFINITE in hint:
+        # The engine's silu of infinity is finite. No other value of silu is as low as x - 1.
+        x = m.hold(operands[0])
+        result = m.binary("maximum", m.subtract(x, 1.0), m.hold(m.function("silu", x)))
     else:
         result = _of_floats(m, fn, operands)
     return m.rounded(result, source) if node.dtype.is_float else result
@@ -110,14 +114,6 @@ def _power(m: Arithmetic, x: Value, exponent: Value) -> Value:
     return m.pairwise("power", x, exponent, DType.F32)
 
 
-def _log(m: Arithmetic, x: Value) -> Value:
-    # The Scalar engine's logarithm holds from 2**-64 to 2**64, and so for the fourth root of any number.
-    root = m.pairwise("power", x, 0.25, DType.F32)
-    within = m.hold(m.clip(root, 2.0**-64, 2.0**64))
-    result = m.multiply(m.function("log", within), 4.0)
-    return m.select(m.binary("equal", within, root), result, m.multiply(m.add(root, -(2.0**-64)), math.inf))
-
-
 def _reduced_angle(m: Arithmetic, x: Value, centre: float) -> Value:
     """Less whole turns, and times `_ANGLE_SCALE`. It ends within three quarters of a turn of `centre`."""
 
@@ -152,7 +148,6 @@ def _prelu(m: Arithmetic, x: Value, slope: Value) -> Value:
     return m.add(m.multiply(m.binary("minimum", x, 0), slope), m.binary("maximum", x, 0))
 
 
-# Roots go through `power`, since the Scalar engine's own are wrong at zero.
 _RECIPES: dict[Fn, Callable[..., Value]] = {
     Fn.NEG: lambda m, x: m.multiply(x, -1.0),
     Fn.NOT: lambda m, x: m.binary("equal", x, 0),
@@ -160,9 +155,6 @@ _RECIPES: dict[Fn, Callable[..., Value]] = {
     Fn.CEIL: _ceil,
     Fn.ROUND: _round,
     Fn.RECIPROCAL: lambda m, x: m.reciprocal(x),
-    Fn.SQRT: lambda m, x: _power(m, x, 0.5),
-    Fn.RSQRT: lambda m, x: _power(m, x, -0.5),
-    Fn.LOG: _log,
     Fn.SIN: _sin,
     Fn.COS: _cos,
     Fn.REM: division.remainder,
