@@ -37,7 +37,8 @@ def lower(graph: Graph, options: Options) -> Program:
 
 def reweigh(program: Program, graph: Graph, options: Options) -> Program:
     changed = lower(graph, options)
-    if changed.sources != program.sources:
+    # An earlier release may have written other kernels for the same graph.
+    if changed.sources != program.sources and changed.sources != lower(program.graph, options).sources:
         raise Refusal(
             "the new weights need different kernels: on Neuron, shapes and scalar constants are in the code",
             "Compile the new model instead.",

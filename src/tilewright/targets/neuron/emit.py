@@ -16,7 +16,26 @@ from tilewright.targets.neuron.writer.code import INDENT, call_lines
 from tilewright.targets.neuron.writer.integers import variable
 from tilewright.targets.neuron.writer.tiles import type_text
 
-_RESERVED = ("nki", "nl", "nisa", "kernels", "core", "trace", "forward", "on_chip", "fetch", "flush")
+_RESERVED = (
+    "nki",
+    "nl",
+    "nisa",
+    "kernels",
+    "core",
+    "trace",
+    "forward",
+    "on_chip",
+    "fetch",
+    "flush",
+    "core_barrier",
+)
+_BARRIER_IMPORT = (
+    "try:",
+    "    from nki.lnc import core_barrier",
+    "except ImportError:  # Before NKI 0.8",
+    "    from nki.isa import core_barrier",
+    "",
+)
 _PLACEHOLDER = "nl.ndarray((1, 1), dtype=nl.uint8, buffer=nl.shared_hbm)"
 """A kernel must return a tensor, even if no output has any elements."""
 _LONGEST_NAME = 32
@@ -102,6 +121,7 @@ class _Model:
         self.tensors: dict[Buffer, str] = {}
         self.layers: list[tuple[int, Call]] = []
         self._calls, self._residency, self._cores = calls, residency, cores
+        self._outputs = outputs
         self._names = _Names(_RESERVED)
         self._guarded = "", 0
         self._copies: dict[tuple[int, Buffer], str] = {}
@@ -117,7 +137,8 @@ class _Model:
         arguments = [self._buffers[buffer] for buffer in (*inputs, *constants)]
         self._lines = [
             '"""The whole model as one kernel. host.py turns its ports into the matrices that this takes."""',
-            *("", "import nki", "import nki.isa as nisa", "import nki.language as nl", ""),
+            *("", "import nki", "import nki.language as nl", ""),
+            *(_BARRIER_IMPORT if residency.barriers else ()),
             *("from . import kernels", "from .staging import fetch, flush, on_chip", "", "", "@nki.jit"),
             *call_lines("def forward", [*arguments, "trace=False"], 0, ":"),
         ]
@@ -152,8 +173,10 @@ class _Model:
     def _in_hbm(self, name: str, buffer: Buffer) -> list[str]:
         self.tensors[buffer] = name
         shape, dtype = f"({buffer.rows}, {buffer.columns})", type_text(buffer.dtype)
+        # A single core has nothing to share, and its collectives take only private HBM.
+        memory = "shared_hbm" if self._cores > 1 or buffer in self._outputs else "private_hbm"
         return call_lines(
-            f"{name} = nl.ndarray", [shape, f"dtype={dtype}", "buffer=nl.shared_hbm", f'name="{name}"'], 2
+            f"{name} = nl.ndarray", [shape, f"dtype={dtype}", f"buffer=nl.{memory}", f'name="{name}"'], 2
         )
 
     def _in_sbuf(self, name: str, buffer: Buffer, height: int) -> str:
@@ -187,7 +210,7 @@ class _Model:
             )
         self._on(call.cores, lines)
         for buffer in self._residency.barriers.get(place, ()):
-            self._add(f"nisa.core_barrier({self._buffers[buffer]}, (0, 1))")
+            self._add(f"core_barrier({self._buffers[buffer]}, (0, 1))")
         for buffer in call.parameters:
             if buffer in self._residency.kept and self._last_write.get(buffer) == place:
                 self._trace(buffer, call)

@@ -69,7 +69,7 @@ def pad_is_concat(b: Rewriter, node: Node, op: ops.Pad) -> Node:
 
 @rule(ops.Slice)
 def reversal_is_gather(b: Rewriter, node: Node, op: ops.Slice) -> Node | None:
-    """DMA is not documented to take negative strides."""
+    """A DMA cannot step backwards across partitions, and is not documented to along a free axis."""
     axis = next((axis for axis, step in enumerate(op.steps) if step < 0), None)
     if axis is None:
         return None

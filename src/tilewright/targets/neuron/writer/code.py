@@ -4,13 +4,13 @@ import re
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import accumulate
 
 from tilewright.counting import ceil_div
 from tilewright.ir import DType
 from tilewright.targets.neuron.writer.integers import Int, variable
-from tilewright.targets.neuron.writer.tiles import BANK, Tile, number_text, type_text
+from tilewright.targets.neuron.writer.tiles import BANK, PSUM_WORD, Tile, number_text, type_text
 
 LINE_WIDTH = 110
 INDENT = "    "
@@ -101,11 +101,13 @@ class Code:
         self, stem: str, dtype: DType, partitions: Int, sizes: Sequence[Int], psum: bool = False
     ) -> Tile:
         tile = Tile.whole(self.fresh(stem), dtype, partitions, sizes, psum)
+        if psum:
+            tile = replace(tile, storage=(*tile.storage[:-1], self._in_whole_words(tile.storage[-1], dtype)))
         shape = ", ".join(map(str, tile.storage))
         memory = "nl.psum" if psum else "nl.sbuf"
         self.line(f"{tile.name} = nl.ndarray(({shape}), dtype={type_text(dtype)}, buffer={memory})")
         amount = dtype.itemsize
-        for size in sizes:
+        for size in tile.storage[1:]:
             amount *= size if isinstance(size, int) else self._most[size]
         if psum:
             self._banks[tile.name] = ceil_div(amount, BANK * DType.F32.itemsize)
@@ -113,6 +115,13 @@ class Code:
             # A tile made in a loop has a second copy, which the next turn fills meanwhile.
             self._tile_bytes[tile.name] = amount * min(self.trips, 2)
         return tile
+
+    def _in_whole_words(self, size: Int, dtype: DType) -> Int:
+        """A PSUM tile's last size, padded so that each of its rows starts on a word, as writes must."""
+        in_word = PSUM_WORD // dtype.itemsize
+        if in_word == 1:
+            return size
+        return ceil_div(size if isinstance(size, int) else self._most[size], in_word) * in_word
 
     @contextmanager
     def scope(self) -> Iterator[None]:

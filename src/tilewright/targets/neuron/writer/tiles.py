@@ -11,6 +11,8 @@ from tilewright.targets.neuron.writer.integers import Int
 PARTITIONS = 128
 BANK = 512
 """The FP32 elements of a PSUM bank, which is also the longest moving operand."""
+PSUM_WORD = 4
+"""Bytes: `nl.tile_size.psum_min_align`."""
 
 
 class Run(NamedTuple):
