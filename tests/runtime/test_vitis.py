@@ -16,11 +16,15 @@ from tilewright.runtime.vitis_simulators import VitisExecutor
 pytestmark = pytest.mark.skipif(not shutil.which("make"), reason="needs make")
 
 
-@pytest.fixture(scope="module")
-def artifact():
+def small(target):
     m = PowerOfTwo()
     output = m.dense(m.quantized(m.input("x", [1, 16]), 4), "fc", (16, 5), 4, 3)
-    return tilewright.compile(m.build(y=output), target="vek280", optimize="tiles")
+    return tilewright.compile(m.build(y=output), target=target, optimize="tiles")
+
+
+@pytest.fixture(scope="module")
+def artifact():
+    return small("vek280")
 
 
 @pytest.fixture
@@ -58,7 +62,7 @@ def test_the_build_goes_as_far_as_what_is_installed_allows(artifact, vitis, tmp_
     assert "--part=xcve2802" in built("graph")["libadf.a"]
     assert "set PLATFORM" in caplog.text
 
-    platform = vitis / "base_platforms" / "xilinx_vek280_base_202610_1" / "board.xpfm"
+    platform = vitis / "base_platforms" / "xilinx_vek280_base_202610_1" / "xilinx_vek280_base_202610_1.xpfm"
     platform.parent.mkdir(parents=True)
     platform.touch()
     linked = built("linked")
@@ -73,6 +77,20 @@ def test_the_build_goes_as_far_as_what_is_installed_allows(artifact, vitis, tmp_
     card = built("card")
     assert "-lxrt_coreutil" in card["host"]
     assert "--package.sd_file=data/weights.bin" in card["sd_card.img"]
+
+
+@pytest.mark.parametrize("target", ["vek280", "vek385"])
+def test_an_edf_platform_gets_files_to_load_and_no_boot_image(target, vitis, tmp_path, monkeypatch):
+    for name in (f"{target}_base", f"{target}_base_reva"):
+        (vitis / "base_platforms" / name).mkdir(parents=True)
+        (vitis / "base_platforms" / name / f"{name}.xpfm").touch()
+    monkeypatch.setenv("SDKTARGETSYSROOT", "sysroot")
+    monkeypatch.setenv("CXX", "cross-g++")
+    made = tilewright.load(small(target)).build(tmp_path / "out")
+    assert f"/{target}_base.xpfm" in made[1].read_text()
+    assert sorted(path.name for path in made[-1].parent.iterdir()) == [
+        "constants.bin", "host", "model.dtbo", "model.pdi", "model.xclbin", "weights.bin",
+    ]  # fmt: skip
 
 
 def test_a_failure_shows_the_tools_errors(artifact, vitis, tmp_path, monkeypatch):

@@ -25,19 +25,25 @@ class _Bench(ctypes.Structure):
     )
 
 
+def _as_dataflow(path):
+    """A mover's source in which each call of the dataflow region is a process, as it is in hardware."""
+    head, body = path.read_text().split("#pragma HLS dataflow")
+    body = re.sub(r"^ +(tw::\w+(<\d+>)?\(.*;)$", r"hls::start([&] { \1 });", body, flags=re.MULTILINE)
+    return f"{head}{body.rstrip().removesuffix('}')} hls::finish(); }}\n"
+
+
 class Board:
     """The movers' lanes reach the graph as system.cfg says, and the graph has no weights but the host's."""
 
     def __init__(self, model, folder):
         model.export(folder)
         self.model, self.folder = model, folder
-        sources = ["host/main.cpp", *(f"pl/{path.name}" for path in folder.glob("pl/*.cpp"))]
-        includes = "".join(f'#include "{source}"\n' for source in sources)
+        includes = '#include "host/main.cpp"\n' + "".join(map(_as_dataflow, folder.glob("pl/*.cpp")))
         entry = 'extern "C" { Bench bench; int start(int n, char** words) { return host_main(n, words); } }'
         (folder / "bench.cpp").write_text(f"#define main host_main\n{includes}{entry}")
         flags = ["-std=c++17", "-w", "-shared", "-fPIC", "-fno-gnu-unique" * (not find_compiler().is_clang)]
         find_compiler().run(
-            [*filter(None, flags), f"-I{DOUBLES}", "bench.cpp", "-o", "bench.so", "-ldl"], folder
+            [*filter(None, flags), f"-I{DOUBLES}", "-Ipl", "bench.cpp", "-o", "bench.so", "-ldl"], folder
         )
         self.library = ctypes.CDLL(str(folder / "bench.so"))
 

@@ -19,8 +19,23 @@ def build(arguments):
     if "--mode hls" in line:
         configuration = Path(arguments[arguments.index("--config") + 1])
         made = [configuration.with_name(re.search(r"output.file=(.*)", configuration.read_text())[1])]
-    for name in [*made, *["board/sd_card.img"] * ("-p" in arguments)]:
+    if "-p" in arguments:
+        made += packaged(line, Path(made[0]).stem)
+    for name in made:
+        Path(name).parent.mkdir(exist_ok=True)
         Path(name).write_text(line)
+
+
+def packaged(line, stem):
+    """As UG1701 and AMD's Radio-ML tutorial describe the two kinds of platform."""
+    folder, platform = re.search(r"out_dir=(\S+)", line)[1], re.search(r"-f (\S+)", line)[1]
+    linked = Path(platform).read_text() if platform.endswith(".xsa") else platform
+    if "xilinx_" in linked:
+        assert "kernel_image" in line and "rootfs" in line
+        return [f"{folder}/sd_card.img"]
+    if "kernel_image" in line:
+        sys.exit("ERROR: an EDF platform boots a prebuilt image")
+    return [f"{folder}/{stem}.pdi", f"{folder}/{stem}.dtbo"]
 
 
 def simulate(tool):

@@ -11,11 +11,14 @@ from tilewright.errors import Refusal
 from tilewright.files import writing
 from tilewright.hardware.aie.devices import Device
 from tilewright.progress import step
+from tilewright.targets.aie.board.packaging import PETALINUX_PREFIX, PLATFORMS
 
 LOG_FILE = "vitis.log"
 
 _log = logging.getLogger(__name__)
-_CARD_VARIABLES = ("SDKTARGETSYSROOT", "IMAGE", "ROOTFS")
+# What packaging needs in the environment, and what it makes.
+_PETALINUX = ("SDKTARGETSYSROOT", "IMAGE", "ROOTFS"), ("board/sd_card.img",)
+_EDF = ("SDKTARGETSYSROOT",), tuple(f"board/sd_card/model.{kind}" for kind in ("xclbin", "pdi", "dtbo"))
 _MOST_LINES = 6
 
 
@@ -32,16 +35,15 @@ def require_tools(*others: str) -> None:
 def build(folder: Path, device: Device) -> list[Path]:
     """Go as far towards an SD card as what is installed allows, and say what the next step needs."""
     require_tools()
-    targets = ["libadf.a"]
-    if not _has_platform(device):
-        _log.warning(
-            "only the graph is built: to link it, set PLATFORM to the %s .xpfm file", device.platform
-        )
-    elif missing := [name for name in _CARD_VARIABLES if not os.environ.get(name)]:
-        _log.warning("no SD card is made: that needs the board's Linux image, in %s", ", ".join(missing))
+    targets, platform = ["libadf.a"], _platform(device)
+    variables, products = _PETALINUX if Path(platform).name.startswith(PETALINUX_PREFIX) else _EDF
+    if not platform:
+        _log.warning("only the graph is built: to link it, set PLATFORM to the %s's .xpfm file", device.name)
+    elif missing := [name for name in variables if not os.environ.get(name)]:
+        _log.warning("nothing is packaged: that needs the board's Linux, in %s", ", ".join(missing))
         targets.append("board/model.xsa")
     else:
-        targets += ["board/model.xsa", "board/host", "board/sd_card.img"]
+        targets += ["board/model.xsa", "board/host", *products]
     for target in targets:
         make(folder, target)
         if not (folder / target).exists():
@@ -66,8 +68,10 @@ def make(folder: Path, target: str) -> str:
     return printed
 
 
-def _has_platform(device: Device) -> bool:
-    """As the project's board.mk finds it."""
-    home = os.environ.get("XILINX_VITIS")
-    installed = home and any(Path(home).glob(f"base_platforms/{device.platform}*/*.xpfm"))
-    return bool(os.environ.get("PLATFORM") or installed)
+def _platform(device: Device) -> str:
+    """As the project's board.mk finds it; empty if there is none."""
+    installed = []
+    if home := os.environ.get("XILINX_VITIS"):
+        for name in PLATFORMS[device.name]:
+            installed += sorted(Path(home).glob(f"base_platforms/{name}/*.xpfm"))
+    return os.environ.get("PLATFORM") or str(next(iter(installed), ""))

@@ -1,8 +1,10 @@
-// A test double of XRT. It runs the real movers, and hands their streams to the test, which has the graph.
+// A test double of XRT, with only the calls that its 2026.1 headers do not deprecate.
+// It runs the real movers, and hands their streams to the test, which has the graph.
 #pragma once
 
 #include <dlfcn.h>
 
+#include <map>
 #include <memory>
 #include <stdexcept>
 #include <string>
@@ -21,20 +23,31 @@ struct Bench {
 extern "C" Bench bench;
 
 enum xclBOSyncDirection { XCL_BO_SYNC_BO_TO_DEVICE, XCL_BO_SYNC_BO_FROM_DEVICE };
+enum ert_cmd_state { ERT_CMD_STATE_COMPLETED = 4 };
 
 namespace xrt {
 
 struct uuid {};
 
+struct xclbin {
+    explicit xclbin(const std::string&) {}
+};
+
 struct device {
     explicit device(unsigned) {}
-    uuid load_xclbin(const std::string&) { return {}; }
+    uuid register_xclbin(const xclbin&) { return {}; }
+};
+
+struct hw_context {
+    hw_context(const device&, const uuid&) {}
 };
 
 // The host's and the device's copies differ until they are synchronized.
 struct bo {
+    enum class flags { normal, cacheable };
+
     bo() = default;
-    bo(device&, size_t bytes, int)
+    bo(const hw_context&, size_t bytes, flags, int)
         : on_host(std::make_shared<std::vector<char>>(bytes, 'h')),
           on_device(std::make_shared<std::vector<char>>(bytes, 'd')) {}
 
@@ -51,7 +64,7 @@ struct bo {
 
 // Its name reads "function:{instance}".
 struct kernel {
-    kernel(device&, const uuid&, const std::string& name)
+    kernel(const hw_context&, const std::string& name)
         : function(name.substr(0, name.find(':'))),
           instance(name.substr(function.size() + 2, name.size() - function.size() - 3)) {}
     int group_id(int) const { return 0; }
@@ -61,15 +74,16 @@ struct kernel {
 
 struct run {
     explicit run(const kernel& of) : unit(of) {}
-    void set_arg(int, const bo& argument) { memory = argument; }
+    void set_arg(int place, const bo& argument) { buffers[place] = argument; }
     void start() { started().push_back(this); }
 
     // The first wait finds everything started, as the device would have it.
-    void wait() {
+    ert_cmd_state wait() {
         for (run* each : started()) each->move(true);
         if (!started().empty()) bench.run(iterations());
         for (run* each : started()) each->move(false);
         started().clear();
+        return ERT_CMD_STATE_COMPLETED;
     }
 
     void move(bool feeding) {
@@ -77,17 +91,35 @@ struct run {
         using Beat = ap_uint<128>;
         std::vector<hls::stream<Beat>> lanes(std::stoi(unit.function.substr(feeding ? 4 : 5)));
         auto port = [&](size_t lane) { return unit.instance + ".lane_" + std::to_string(lane); };
-        for (size_t lane = 0; !feeding && lane < lanes.size(); ++lane) {
-            lanes[lane].items.resize(bench.receive(port(lane).c_str(), nullptr) / sizeof(Beat));
-            bench.receive(port(lane).c_str(), lanes[lane].items.data());
-        }
-        void* mover = dlsym(dlopen(bench.library, RTLD_NOW), unit.function.c_str());
-        reinterpret_cast<void (*)(void*, void*)>(mover)(memory.on_device->data(), lanes.data());
+        std::vector<void*> arguments;
+        for (auto& [place, buffer] : buffers) arguments.push_back(buffer.on_device->data());
         for (size_t lane = 0; lane < lanes.size(); ++lane) {
-            const auto& items = lanes[lane].items;
-            if (feeding) bench.send(port(lane).c_str(), items.data(), items.size() * sizeof(Beat));
-            if (!feeding && lanes[lane].taken != items.size())
-                throw std::runtime_error("output was left over");
+            std::vector<Beat> arriving(feeding ? 0
+                                               : bench.receive(port(lane).c_str(), nullptr) / sizeof(Beat));
+            if (!feeding) bench.receive(port(lane).c_str(), arriving.data());
+            lanes[lane].items.assign(arriving.begin(), arriving.end());
+            lanes[lane].is_port = true;
+            arguments.push_back(&lanes[lane]);
+        }
+
+        // The graph at its least obliging: it uses one lane at a time, the last first, and never returns.
+        size_t waiting = lanes.size();
+        hls::when_stuck() = [&] {
+            if (waiting == 0) throw std::runtime_error(unit.instance + " is deadlocked");
+            if (waiting < lanes.size()) lanes[waiting].is_ready = false;
+            lanes[--waiting].is_ready = true;
+        };
+        arguments.resize(10);
+        void** a = arguments.data();
+        using Mover = void (*)(void*, void*, void*, void*, void*, void*, void*, void*, void*, void*);
+        const auto mover =
+            reinterpret_cast<Mover>(dlsym(dlopen(bench.library, RTLD_NOW), unit.function.c_str()));
+        mover(a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7], a[8], a[9]);
+
+        for (size_t lane = 0; lane < lanes.size(); ++lane) {
+            const std::vector<Beat> left(lanes[lane].items.begin(), lanes[lane].items.end());
+            if (feeding) bench.send(port(lane).c_str(), left.data(), left.size() * sizeof(Beat));
+            if (!feeding && !left.empty()) throw std::runtime_error("output was left over");
         }
     }
 
@@ -101,11 +133,11 @@ struct run {
     }
 
     kernel unit;
-    bo memory;
+    std::map<int, bo> buffers;
 };
 
 struct graph {
-    graph(device&, const uuid&, const std::string&) {}
+    graph(const hw_context&, const std::string&) {}
     void reset() {}
     void run(uint32_t count) { xrt::run::iterations() = count; }
     void wait() { xrt::run::iterations() = 0; }

@@ -2,8 +2,10 @@
 //
 // There is a file for each port, in the order of board.h. It holds any whole number of calls as raw
 // little-endian values. weights.bin and constants.bin are read from the folder of the XCLBIN.
+#include <algorithm>
 #include <chrono>
 #include <cstdio>
+#include <cstring>
 #include <fstream>
 #include <iterator>
 #include <stdexcept>
@@ -13,6 +15,7 @@
 #include "xrt/xrt_bo.h"
 #include "xrt/xrt_device.h"
 #include "xrt/xrt_graph.h"
+#include "xrt/xrt_hw_context.h"
 #include "xrt/xrt_kernel.h"
 
 #include "board.h"
@@ -40,14 +43,16 @@ Bytes read_file(const std::string& path, size_t bytes) {
 // One mover, with the DDR that its lanes use.
 class Mover {
   public:
-    Mover(xrt::device& device, const xrt::uuid& image, const Unit& unit, size_t most_calls)
-        : unit_(unit), kernel_(device, image, unit.name), run_(kernel_) {
+    Mover(const xrt::hw_context& context, const Unit& unit, size_t most_calls)
+        : unit_(unit), kernel_(context, unit.name), run_(kernel_) {
         size_t bytes = unit.lanes.size() * kLine;
         for (const Lane& lane : unit.lanes) {
             starts_.push_back(bytes);
             bytes += whole_lines(most_calls * lane.bytes);
         }
-        memory_ = xrt::bo(device, bytes, kernel_.group_id(0));
+        // The host packs and unpacks in this buffer, which the driver would otherwise map uncached.
+        memory_ = xrt::bo(context, bytes, xrt::bo::flags::cacheable, kernel_.group_id(0));
+        for (int argument = 0; argument < unit.pointers; ++argument) run_.set_arg(argument, memory_);
         data_ = memory_.map<char*>();
     }
 
@@ -64,11 +69,14 @@ class Mover {
             std::memcpy(data_ + n * kLine, description, sizeof description);
         }
         memory_.sync(XCL_BO_SYNC_BO_TO_DEVICE);
-        run_.set_arg(0, memory_);
         run_.start();
     }
 
-    void wait() { run_.wait(); }
+    void wait() {
+        if (run_.wait() != ERT_CMD_STATE_COMPLETED)
+            throw std::runtime_error(std::string(unit_.name) + " failed");
+    }
+
     void fetch() { memory_.sync(XCL_BO_SYNC_BO_FROM_DEVICE); }
 
   private:
@@ -82,10 +90,9 @@ class Mover {
 
 // The movers of one direction, and where each PLIO's data lies.
 struct Side {
-    Side(xrt::device& device, const xrt::uuid& image, const std::vector<Unit>& units, size_t most_calls) {
+    Side(const xrt::hw_context& context, const std::vector<Unit>& units, size_t most_calls) {
         movers.reserve(units.size());
-        for (const Unit& unit : units)
-            movers.emplace_back(device, image, unit, most_calls).add_streams(streams);
+        for (const Unit& unit : units) movers.emplace_back(context, unit, most_calls).add_streams(streams);
     }
 
     std::vector<Mover> movers;
@@ -137,11 +144,11 @@ void run(const std::string& xclbin, char** input_paths, char** output_paths) {
     for (size_t offset : kConstantOffsets) constants.push_back(constant_bytes.data() + offset);
 
     xrt::device device(0);
-    const xrt::uuid image = device.load_xclbin(xclbin);
-    xrt::graph graph(device, image, kGraph);
+    const xrt::hw_context context(device, device.register_xclbin(xrt::xclbin(xclbin)));
+    xrt::graph graph(context, kGraph);
     graph.reset();
     write_parameters(graph, weights.data());
-    Side feeding(device, image, kFeeders, batch), draining(device, image, kDrainers, batch);
+    Side feeding(context, kFeeders, batch), draining(context, kDrainers, batch);
     Ports inputs(kInputBytes, batch), outputs(kOutputBytes, batch);
     std::vector<std::ofstream> output_files;
     for (size_t port = 0; port < kOutputBytes.size(); ++port)

@@ -1,83 +1,22 @@
 """The files that turn an exported graph into a system for a board."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from importlib.resources import files
 from itertools import accumulate, groupby
 
 from tilewright.artifact.program import Program
 from tilewright.hardware.aie.devices import Device
-from tilewright.hardware.aie.netlist import Netlist, Plio
+from tilewright.hardware.aie.netlist import Netlist
 from tilewright.ir import Node
 from tilewright.targets.aie.board.lanes import Replay, lane_bytes
+from tilewright.targets.aie.board.movers import Mover, hls_files, movers_of
+from tilewright.targets.aie.board.packaging import makefile
 from tilewright.targets.aie.emit.text import indented, quoted
 from tilewright.targets.aie.plan import Plan, host_key
 
-_MOST_LANES = 8
 _BEAT_BYTES = 16
 _CONSTANT_ALIGNMENT = 16
 
-_MOVER = """\
-#include "movers.h"
-
-extern "C" void {kernel}({const}tw::Line* memory, hls::stream<tw::Beat> lane[{lanes}]) {{
-#pragma HLS interface m_axi port = memory offset = slave bundle = gmem max_{verb}_burst_length = 64
-#pragma HLS interface axis port = lane
-#pragma HLS interface s_axilite port = memory bundle = control
-#pragma HLS interface s_axilite port = return bundle = control
-    tw::{job}<{lanes}>(memory, lane);
-}}
-"""
-_HLS_CONFIGURATION = """\
-[hls]
-flow_target=vitis
-clock={mhz:g}MHz
-syn.file={kernel}.cpp
-syn.cflags=-I.
-syn.top={kernel}
-package.output.format=xo
-package.output.file={kernel}.xo
-"""
-_MAKEFILE = """\
-# From the graph to an SD card. The host program and the card need the board's Linux image: source the
-# environment script of its SDK, which sets CXX and SDKTARGETSYSROOT, and set IMAGE and ROOTFS.
-PLATFORM ?= $(firstword $(wildcard $(XILINX_VITIS)/base_platforms/{platform}*/*.xpfm))
-ifneq ($(PLATFORM),)
-AIE_TARGET = --platform=$(PLATFORM)
-endif
-MOVERS = {movers}
-CARD_FILES = board/host data/weights.bin data/constants.bin
-need = $(if $($1),,$(error Set $1 to $2))
-
-.PHONY: xsa sd_card board-clean
-xsa: board/model.xsa
-sd_card: board/sd_card.img
-
-pl/%.xo: pl/%.cpp pl/%.cfg pl/movers.h
-\t$(call need,PLATFORM,the .xpfm file of the board)
-\tv++ -c --mode hls --platform $(PLATFORM) --config pl/$*.cfg --work_dir Work_$*
-
-board/model.xsa: libadf.a $(MOVERS) system.cfg
-\tmkdir -p board
-\tv++ -l -t hw --platform $(PLATFORM) --config system.cfg $(MOVERS) libadf.a -o $@
-
-board/host: $(wildcard host/*)
-\t$(call need,SDKTARGETSYSROOT,the system root of the board's SDK)
-\tmkdir -p board
-\t$(CXX) -std=c++17 -O2 -ffp-contract=off -fno-strict-aliasing -fwrapv \\
-\t\t-I$(SDKTARGETSYSROOT)/usr/include/xrt host/main.cpp -o $@ -lxrt_coreutil -pthread
-
-board/sd_card.img: board/model.xsa libadf.a $(CARD_FILES)
-\t$(call need,IMAGE,the board's Linux kernel image)
-\t$(call need,ROOTFS,the board's rootfs.ext4)
-\tv++ -p -t hw -f $(PLATFORM) --package.out_dir=board --package.boot_mode=sd --package.defer_aie_run \\
-\t\t--package.kernel_image=$(IMAGE) --package.rootfs=$(ROOTFS) --package.image_format=ext4 \\
-\t\t$(addprefix --package.sd_file=,$(CARD_FILES)) board/model.xsa libadf.a -o board/model.xclbin
-
-clean: board-clean
-board-clean:
-\trm -rf board _x $(MOVERS) $(MOVERS:pl/%.xo=Work_%)
-"""
 _HEADER = """\
 // What the host program must know of this model.
 #pragma once
@@ -100,6 +39,7 @@ struct Lane {{
 
 struct Unit {{
     const char* name;
+    int pointers;  // Its first arguments, which all point to its one buffer.
     std::vector<Lane> lanes;
 }};
 
@@ -141,57 +81,25 @@ inline void write_parameters([[maybe_unused]] xrt::graph& graph, [[maybe_unused]
 """
 
 
-@dataclass(frozen=True)
-class _Mover:
-    job: str
-    number: int
-    plios: Sequence[Plio]
-
-    @property
-    def kernel(self) -> str:
-        return f"{self.job}{len(self.plios)}"
-
-    @property
-    def instance(self) -> str:
-        return f"{self.job}_{self.number}"
-
-
 def board_files(program: Program, plan: Plan, device: Device) -> dict[str, str | bytes]:
     netlist = plan.netlist
     sizes = lane_bytes(netlist, plan.replays)
     if any(plio.bits != 8 * _BEAT_BYTES or sizes[plio.name] % _BEAT_BYTES for plio in netlist.plios):
         raise ValueError("the movers carry whole 128-bit beats")
-    movers = [*_movers("feed", netlist.input_plios), *_movers("drain", netlist.output_plios)]
-    kernels = {mover.kernel: mover for mover in movers}
+    movers = movers_of(netlist)
     arrays = [program.weights[host_key(n)].tobytes() for n in range(plan.host_constants)]
     constants = [array + bytes(-len(array) % _CONSTANT_ALIGNMENT) for array in arrays]
-    here = files(__package__)
     found: dict[str, str | bytes] = {
-        "board.mk": _MAKEFILE.format(
-            platform=device.platform, movers=" ".join(f"pl/{name}.xo" for name in kernels)
-        ),
+        "board.mk": makefile(device, dict.fromkeys(mover.kernel for mover in movers)),
         "system.cfg": "\n".join(_connectivity(movers, device)) + "\n",
-        "pl/movers.h": (here / "movers.h").read_text("utf-8"),
-        "host/main.cpp": (here / "main.cpp").read_text("utf-8"),
+        "host/main.cpp": (files(__package__) / "main.cpp").read_text("utf-8"),
         "host/board.h": _header(program, plan, movers, sizes, constants),
         "data/constants.bin": b"".join(constants),
     }
-    for name, mover in kernels.items():
-        const, verb = ("const ", "read") if mover.job == "feed" else ("", "write")
-        lanes = len(mover.plios)
-        found[f"pl/{name}.cpp"] = _MOVER.format(
-            kernel=name, job=mover.job, lanes=lanes, const=const, verb=verb
-        )
-        found[f"pl/{name}.cfg"] = _HLS_CONFIGURATION.format(kernel=name, mhz=device.pl_clock_mhz)
-    return found
+    return found | hls_files(movers, device)
 
 
-def _movers(job: str, plios: Sequence[Plio]) -> Iterator[_Mover]:
-    for number, first in enumerate(range(0, len(plios), _MOST_LANES)):
-        yield _Mover(job, number, plios[first : first + _MOST_LANES])
-
-
-def _connectivity(movers: Sequence[_Mover], device: Device) -> Iterator[str]:
+def _connectivity(movers: Sequence[Mover], device: Device) -> Iterator[str]:
     yield "[connectivity]"
     for kernel, group in groupby(movers, lambda mover: mover.kernel):
         instances = [mover.instance for mover in group]
@@ -204,7 +112,7 @@ def _connectivity(movers: Sequence[_Mover], device: Device) -> Iterator[str]:
 
 
 def _header(
-    program: Program, plan: Plan, movers: Sequence[_Mover], sizes: Mapping[str, int], constants: list[bytes]
+    program: Program, plan: Plan, movers: Sequence[Mover], sizes: Mapping[str, int], constants: list[bytes]
 ) -> str:
     def units(job: str) -> str:
         return "\n".join(indented(_unit(each, sizes, plan.replays) for each in movers if each.job == job))
@@ -223,13 +131,13 @@ def _header(
     )
 
 
-def _unit(mover: _Mover, sizes: Mapping[str, int], replays: Mapping[str, Replay]) -> str:
+def _unit(mover: Mover, sizes: Mapping[str, int], replays: Mapping[str, Replay]) -> str:
     lanes = []
     for plio in mover.plios:
         replay = replays.get(plio.name)
         repeats = f", {replay.group_bytes}, {replay.times}" if replay else ""
         lanes.append(f"Lane{{{sizes[plio.name]}{repeats}}}")
-    return f'{{"{mover.kernel}:{{{mover.instance}}}", {{{", ".join(lanes)}}}}},'
+    return f'{{"{mover.kernel}:{{{mover.instance}}}", {len(mover.pointers)}, {{{", ".join(lanes)}}}}},'
 
 
 def _ports(ports: Mapping[str, Node]) -> str:
