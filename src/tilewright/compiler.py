@@ -165,6 +165,7 @@ def _translate(
         operations=source.imported.operations,
         rows_per_call=source.rows_per_call,
         input_ranges=value_ranges(source.calibration or ()),
+        losses=assigned.losses,
     )
     proofs = (*assigned.proofs, *program.summary.proofs)
     program = replace(program, summary=replace(program.summary, notes=notes, proofs=proofs))

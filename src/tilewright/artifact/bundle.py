@@ -7,6 +7,7 @@ from html import escape
 from tilewright.artifact.program import Program
 from tilewright.files import StrPath
 from tilewright.ir import Graph, TensorType
+from tilewright.ir.loss import Loss
 from tilewright.options import Options
 
 
@@ -19,6 +20,8 @@ class SourceFacts:
     """The batch size, or None if the ports' first axis is not a batch of independent rows."""
     input_ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     """The least and greatest value of each input in the calibration data."""
+    losses: Mapping[str, Loss] = field(default_factory=dict)
+    """What each output lost on the calibration data. Empty if there was none."""
 
 
 @dataclass(frozen=True, repr=False, eq=False)

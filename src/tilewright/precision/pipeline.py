@@ -2,11 +2,12 @@
 
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
 from tilewright.errors import Problems, Refusal, listed, suggest
 from tilewright.ir import Builder, DType, Graph, Node, ops
+from tilewright.ir.loss import Loss
 from tilewright.ir.ops.state_space import SelectiveScan
 from tilewright.options import Options, flag
 from tilewright.passes.rewrite import rebuild, with_operands
@@ -57,6 +58,8 @@ class Assignment:
     notes: tuple[str, ...] = ()
     """Sentences on what was chosen."""
     proofs: tuple[str, ...] = ()
+    losses: Mapping[str, Loss] = field(default_factory=dict)
+    """At each output, on the calibration data."""
 
 
 def assign(
@@ -150,8 +153,12 @@ def _calibrate(source: Graph, options: Options, capabilities: Capabilities, call
         chosen = widen(layers, levels, lambda trial: meter.sqnr(build(seen, trial).graph), options.min_sqnr)
     result = build(seen, chosen)
     exceptions = {layer: scheme.value for layer, scheme in {**chosen, **pins}.items() if scheme is not base}
-    notes = f"Quantized to {base.value}, with a weight scale for each channel.", *_exceptions(exceptions)
-    return replace(result, notes=(*notes, *result.notes, *_accuracy(meter, result.graph)))
+    notes: tuple[str, ...] = (
+        f"Quantized to {base.value}, with a weight scale for each channel.",
+        *_exceptions(exceptions),
+    )
+    notes = (*notes, *result.notes, *_accuracy(meter, result.graph))
+    return replace(result, notes=notes, losses=meter.losses(result.graph))
 
 
 def _cast(source: Graph, options: Options, capabilities: Capabilities, calls: Calls | None) -> Assignment:
@@ -192,7 +199,8 @@ def _cast(source: Graph, options: Options, capabilities: Capabilities, calls: Ca
         chosen = widen(layers, levels, lambda trial: meter.sqnr(build(trial)), options.min_sqnr)
     result = build(chosen)
     exceptions = {layer: _name(level) for layer, level in chosen.items() if level is not dtype}
-    return Assignment(result, (*notes, *_exceptions(exceptions), *_accuracy(meter, result)))
+    notes += [*_exceptions(exceptions), *_accuracy(meter, result)]
+    return Assignment(result, tuple(notes), losses=meter.losses(result))
 
 
 def _announcement(dtype: DType, everything: bool, calibrated: bool, options: Options) -> str:

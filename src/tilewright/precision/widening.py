@@ -8,7 +8,9 @@ import numpy as np
 
 from tilewright.errors import Refusal
 from tilewright.ir import Graph, interpreter
+from tilewright.ir.loss import Loss
 from tilewright.precision.calibration import Calls, spread
+from tilewright.precision.loss import LossTally
 from tilewright.precision.masks import masked_elsewhere, unmasked
 
 Level = TypeVar("Level")
@@ -27,6 +29,13 @@ class Meter:
         masked = masked_elsewhere(source)
         self._masked = {name for name in self._names if source.outputs[name] in masked}
         self._expected = self._outputs(source)
+        self._source = source
+
+    def losses(self, graph: Graph) -> dict[str, Loss]:
+        tally = LossTally(self._source)
+        for call in self._calls:
+            tally.add(interpreter.run(graph, call), interpreter.run(self._source, call))
+        return tally.losses()
 
     def sqnr(self, graph: Graph) -> float:
         """In decibels, of the worst float output."""
