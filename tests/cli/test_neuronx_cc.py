@@ -32,6 +32,28 @@ def test_a_flag_without_effect_says_so(cli):
     assert "--native-int64 has no effect here" in err
 
 
+def test_the_internal_flags_that_aws_libraries_pass_are_ignored(cli, monkeypatch):
+    monkeypatch.setenv(
+        "NEURON_CC_FLAGS",
+        "--internal-hlo2tensorizer-options='--verify-hlo=true' --hbm-scratchpad-page-size=2048 "
+        "--internal-backend-options '--policy=3 --verify' --enable-internal-neff-wrapper "
+        "--internal-enable-dge-levels scalar_dynamic_offset io -O1",
+    )
+    err = cli("compile --internal-max-instruction-limit 15000000 net.onnx --target trn2").err
+    assert err.count("has no effect here") == 6
+    assert options().optlevel == 1
+
+
+def test_another_target_on_the_command_line_drops_the_environments_device(cli, monkeypatch):
+    monkeypatch.setenv("NEURON_CC_FLAGS", "--target trn3 --lnc 2 -O1")
+    assert "does not compile for trn3" in cli("compile net.onnx", status=2).err
+    cli("compile net.onnx --target trn1")
+    assert (options().target, options().optlevel) == ("trn1", 1)
+    monkeypatch.setenv("NEURON_CC_FLAGS", "--target trn2 --lnc 1")
+    cli("compile net.onnx --target trn2")
+    assert options().logical_nc_config == 1
+
+
 def test_the_environment_gives_defaults_for_neuron_only(cli, monkeypatch):
     monkeypatch.setenv("NEURON_CC_FLAGS", "--target=trn2 -O1 --model-type transformer")
     cli("compile net.onnx -O2")

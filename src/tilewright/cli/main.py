@@ -93,9 +93,9 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         parser.print_help()
         parser.exit()
     argv = neuronx_cc.command_first(argv, COMMANDS)
+    if argv[0] == "compile":
+        return neuronx_cc.parse_compile(parser, argv[1:])
     args: argparse.Namespace = parser.parse_args(argv)
-    if args.command == "compile" and (extra := neuronx_cc.environment_flags(args.target)):
-        args = parser.parse_args([argv[0], *extra, *argv[1:]])
     return args
 
 
