@@ -87,6 +87,14 @@ def test_an_engine_without_its_list_of_transfers_is_still_described(cli, tmp_pat
     assert ["sg00", "tensor", "640", "unknown"] in map(str.split, cli("inspect net.neff").out.splitlines())
 
 
+def test_a_kernel_for_trn3_has_an_unknown_amount_of_work(read):
+    graphs = DOCUMENTS["kelf-0.json"] | {"target": "mariana"}
+    neff = read(
+        with_header(archive(DOCUMENTS | {"kelf-0.json": graphs, "hlo_stats.json": {"HloMacCount": 0}}))
+    )
+    assert (neff.target, neff.multiply_accumulates) == ("trn3", None)
+
+
 def test_other_and_short_files_are_refused(read, tmp_path):
     with pytest.raises(Refusal, match="cut short"):
         read(with_header(archive())[:-1])

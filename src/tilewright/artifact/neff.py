@@ -26,7 +26,7 @@ _HEADER_BYTES = 1024
 _HEADER = struct.Struct("<5Q128sI32s16s256sI64sQI")
 _LARGEST_READ = 64 << 20
 _ENGINES = {"pe": "tensor", "dve": "vector", "act": "scalar", "pool": "gpsimd", "sp": "sync"}
-_CHIPS = {"sunda": "trn1", "cayman": "trn2"}
+_CHIPS = {"sunda": "trn1", "cayman": "trn2", "mariana": "trn3"}
 
 
 @dataclass(frozen=True)
@@ -59,13 +59,14 @@ class Neff:
     format_version: str
     compiler_version: str
     target: str
-    """trn1 or trn2, or else the chip's code name as the file has it."""
+    """trn1, trn2 or trn3, or else the chip's code name as the file has it."""
     logical_nc_config: int
     feature_bits: int
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
     cores: tuple[Core, ...]
     multiply_accumulates: int | None
+    """None if unknown. The compiler does not look inside NKI kernels, and counts 0 for them."""
     file_bytes: int
     unpacked_bytes: int
 
@@ -235,7 +236,7 @@ def _describe(stream: IO[bytes]) -> Neff:
         # Each physical core of a logical one lists the same outputs.
         outputs=tuple(dict.fromkeys(outputs)),
         cores=tuple(_core(archive, subgraph) for subgraph in subgraphs.graphs),
-        multiply_accumulates=operations if isinstance(operations, int) and operations >= 0 else None,
+        multiply_accumulates=operations if isinstance(operations, int) and operations > 0 else None,
         file_bytes=file_bytes,
         unpacked_bytes=sum(archive.sizes.values()),
     )
