@@ -1,39 +1,55 @@
-"""Calls a version once through the real Neuron SDK, and writes the verdict on its outputs.
+"""Calls a version once through the real Neuron SDK, and writes its inputs and the verdict on its outputs.
 
 It is a process of its own because the runtime holds a core until its process ends, and the profiler needs it.
+It compiles exactly once, since the SDK refuses to compile again into the folder where it keeps the NEFF.
 """
 
 import importlib
 import sys
 from pathlib import Path
+from typing import Any
 
 import msgspec
+import numpy as np
 
 from tilewright.bench.isolate import JOB_FILE
 from tilewright.bench.job import Job
 from tilewright.bench.simulate import compile_version, import_kernel
 from tilewright.bench.workload import Workload
+from tilewright.files import fill_folder
+from tilewright.runtime.neuron import NeuronExecutor
+from tilewright.runtime.neuron_explorer import input_files
+from tilewright.runtime.neuron_sdk import PACKAGE
 
-VERDICT_FILE = "verdict.json"
+VERDICT_FILE, INPUTS_FOLDER = "verdict.json", "inputs"
 
 
 def main(folder: Path) -> None:
     job = msgspec.msgpack.decode((folder / JOB_FILE).read_bytes(), type=Job)
-    sources = folder / ".sources"
-    sys.path[:0] = [str(sources), str(folder)]
+    sys.path[:0] = [str(folder / ".sources"), str(folder)]
     workload = Workload(job, folder)
     (inputs,) = workload.inputs()
-    if job.manifest["kind"] == "generated":
-        from tilewright.runtime.model import load
-        from tilewright.runtime.neuron_sdk import PACKAGE
-
-        model = load(compile_version(job, folder, inputs))
-        model.export(sources)
-        importlib.invalidate_caches()
-        outputs = importlib.import_module(PACKAGE).run({name: inputs[name] for name in model.inputs})
-    else:
-        outputs = import_kernel(job, folder)[job.manifest["launch_grid"]](**inputs)
+    outputs = (_call_package if job.manifest["kind"] == "generated" else _call_kernel)(job, folder, inputs)
     Path(VERDICT_FILE).write_bytes(msgspec.json.encode(workload.judge([outputs])))
+
+
+def _call_package(job: Job, folder: Path, inputs: dict[str, Any]) -> Any:
+    artifact = compile_version(job, folder, inputs)
+    executor = NeuronExecutor(artifact.program, artifact.options)
+    fill_folder(Path(INPUTS_FOLDER), input_files(executor.arguments(inputs)))
+    fill_folder(folder / ".sources", executor.export())
+    importlib.invalidate_caches()
+    return importlib.import_module(f"{PACKAGE}.standalone").run(inputs)
+
+
+def _call_kernel(job: Job, folder: Path, inputs: dict[str, Any]) -> Any:
+    tensors = {name: value for name, value in inputs.items() if isinstance(value, np.ndarray)}
+    fill_folder(Path(INPUTS_FOLDER), input_files(tensors))
+    kernel = import_kernel(job, folder)
+    # NKI 0.6 takes the number of cores only in brackets, which later releases deprecate. 0.8 added `execute`.
+    if not hasattr(importlib.import_module("nki"), "execute"):
+        kernel = kernel[job.manifest["launch_grid"]]
+    return kernel(**inputs)
 
 
 if __name__ == "__main__":

@@ -1,19 +1,20 @@
 """Builds a version with the Neuron SDK, checks it on a device, and times it there."""
 
 import hashlib
-import importlib.metadata
 import logging
+import os
 import platform
 import shutil
+import subprocess
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 import msgspec
 
-from tilewright.bench import explorer
-from tilewright.bench.device_call import VERDICT_FILE
+from tilewright.bench.device_call import INPUTS_FOLDER, VERDICT_FILE
 from tilewright.bench.isolate import run_isolated
 from tilewright.bench.job import Hardware, Job, Outcome, Setup
 from tilewright.bench.results import Parity, Placement, Result, Timing, to_json
@@ -23,25 +24,27 @@ from tilewright.bench.workload import Verdict, Workload
 from tilewright.errors import Refusal
 from tilewright.hardware.neuron import device
 from tilewright.options import TARGETS
-from tilewright.runtime.neuron_sdk import require_sdk, sdk_environment
+from tilewright.runtime import neuron_explorer as explorer
+from tilewright.runtime import neuron_sdk
 
 _log = logging.getLogger(__name__)
 
 NEFF_FILE = "file.neff"
 _CAPTURES = 2
 _PHYSICAL_CORES_IN_HALF_A_TRN2 = 4
+# Ends with its parent, so that a killed sweep leaves no processor spinning.
+_SPIN = "import os\nparent = os.getppid()\nwhile os.getppid() == parent: pass"
 
 
 def find_hardware(host: str | None, loaded_host: bool) -> Hardware:
     """Pin the SDK that is installed here, or refuse."""
-    require_sdk()
+    neuron_sdk.require_sdk()
     if not shutil.which(explorer.TOOL):
         raise Refusal(f"{explorer.TOOL} is not on the PATH", "Install the Neuron tools, or leave out --hw.")
-    versions = [f"nki {found.version}" for found in importlib.metadata.distributions(name="nki")]
-    for tool in ("neuronx-cc", explorer.TOOL):
-        first_line = explorer.call([tool, "--version"], Path.cwd(), {}).strip().partition("\n")[0]
-        versions.append(f"{tool}: {first_line}")
-    return Hardware(host=host or platform.node(), toolchain=", ".join(versions), loaded_host=loaded_host)
+    toolchain = ", ".join(
+        f"{tool}: {version}" for tool, version in neuron_sdk.versions(explorer.TOOL).items()
+    )
+    return Hardware(host=host or platform.node(), toolchain=toolchain, loaded_host=loaded_host)
 
 
 def on_one_core(entries: Iterable[Entry]) -> list[Entry]:
@@ -60,7 +63,7 @@ def measure(job: Job, folder: Path, workload: Workload) -> Outcome:
     """The worker's task under --hw."""
     hardware, lnc = job.setup.hardware, job.manifest["launch_grid"]
     assert hardware is not None
-    neff, verdict = _build_and_call(job, folder)
+    neff, inputs, verdict = _build_and_call(job, folder)
     result = Result(
         status="passed",
         simulator_parity=_simulator_parity(job, folder, workload),
@@ -71,9 +74,9 @@ def measure(job: Job, folder: Path, workload: Workload) -> Outcome:
     if verdict.complaint:
         return Outcome(replace(result, status="wrong", hardware_parity="failed", message=verdict.complaint))
     cores = {"A": 0} | ({"B": _PHYSICAL_CORES_IN_HALF_A_TRN2 // lnc} if job.target == "trn2" else {})
-    with explorer.host_load(hardware.loaded_host):
+    with _host_load(hardware.loaded_host):
         halves = {
-            half: [explorer.capture(neff, core, lnc) for _ in range(_CAPTURES)]
+            half: [explorer.capture(neff, inputs, core, lnc) for _ in range(_CAPTURES)]
             for half, core in cores.items()
         }
     times = {half: sorted(capture.time_us for capture in captures) for half, captures in halves.items()}
@@ -98,7 +101,7 @@ def measure(job: Job, folder: Path, workload: Workload) -> Outcome:
         for number, capture in enumerate(captures, start=1):
             attachments[f"half_{half}_{number}.ntff"] = capture.trace
             attachments[f"half_{half}_{number}.json"] = to_json(capture.summary)
-    return Outcome(replace(result, timing=timing), attachments)
+    return Outcome(replace(result, timing=timing), attachments, inputs)
 
 
 def paired_times(first: Entry, second: Entry, setup: Setup, rounds: int) -> tuple[list[float], list[float]]:
@@ -109,26 +112,37 @@ def paired_times(first: Entry, second: Entry, setup: Setup, rounds: int) -> tupl
         outcome = run_isolated(Job.of(entry.version, entry.shape, setup))
         if outcome.result.status != "passed":
             raise Refusal(outcome.result.message, "Only versions that pass can be paired.", entry.id)
-        builds.append((outcome.attachments[NEFF_FILE], entry.version.manifest["launch_grid"]))
+        builds.append((outcome.attachments[NEFF_FILE], outcome.inputs, entry.version.manifest["launch_grid"]))
     times: tuple[list[float], list[float]] = [], []
-    with explorer.host_load(setup.hardware.loaded_host):
+    with _host_load(setup.hardware.loaded_host):
         for side in (0, 1, 1, 0) * rounds:
-            neff, lnc = builds[side]
-            times[side].append(explorer.capture(neff, 0, lnc).time_us)
+            neff, inputs, lnc = builds[side]
+            times[side].append(explorer.capture(neff, inputs, 0, lnc).time_us)
     return times
 
 
-def _build_and_call(job: Job, folder: Path) -> tuple[bytes, Verdict]:
+def _build_and_call(job: Job, folder: Path) -> tuple[bytes, dict[str, bytes], Verdict]:
+    """The NEFF, the files of the inputs that it was called on, and the verdict on its outputs."""
     work = folder / ".device"
-    work.mkdir()
-    environment = sdk_environment(job.target, job.manifest["launch_grid"]) | {"NEURON_RT_VISIBLE_CORES": "0"}
-    explorer.call(
+    artifacts = work / "artifacts"
+    artifacts.mkdir(parents=True)
+    environment = neuron_sdk.sdk_environment(job.target, job.manifest["launch_grid"])
+    environment |= {"NKI_ARTIFACTS_DIR": str(artifacts), "NEURON_RT_VISIBLE_CORES": "0"}
+    neuron_sdk.call(
         [sys.executable, "-P", "-m", "tilewright.bench.device_call", str(folder)], work, environment
     )
-    made = list(work.rglob("*.neff"))
-    if len(made) != 1:
-        raise Refusal(f"the SDK left {len(made)} NEFFs, not one", "Make the version a single kernel launch.")
-    return made[0].read_bytes(), msgspec.json.decode((work / VERDICT_FILE).read_bytes(), type=Verdict)
+    if not (neff := artifacts / "kernel.neff").is_file():
+        raise Refusal("the SDK left no NEFF", "Make the version a single kernel launch.")
+    inputs = {path.name: path.read_bytes() for path in sorted((work / INPUTS_FOLDER).glob("*"))}
+    return neff.read_bytes(), inputs, msgspec.json.decode((work / VERDICT_FILE).read_bytes(), type=Verdict)
+
+
+@contextmanager
+def _host_load(wanted: bool) -> Iterator[None]:
+    with ExitStack() as stack:
+        for _ in range((os.cpu_count() or 1) * wanted):
+            stack.callback(stack.enter_context(subprocess.Popen([sys.executable, "-c", _SPIN])).kill)
+        yield
 
 
 def _simulator_parity(job: Job, folder: Path, workload: Workload) -> Parity:

@@ -57,7 +57,8 @@ def run_isolated(job: Job, abandoned: threading.Event | None = None) -> Outcome:
         name: content.replace(prefix.encode(), b"") if name.endswith(".json") else content
         for name, content in outcome.attachments.items()
     }
-    return Outcome(replace(outcome.result, message=outcome.result.message.replace(prefix, "")), attachments)
+    result = replace(outcome.result, message=outcome.result.message.replace(prefix, ""))
+    return replace(outcome, result=result, attachments=attachments)
 
 
 def _wait(worker: subprocess.Popen[bytes], seconds: float, abandoned: threading.Event) -> int | None:

@@ -21,8 +21,8 @@ _COMPILER_SOURCES = (
     "runtime", "targets",
 )  # fmt: skip
 _HARNESS_SOURCES = (
-    "bench/device_call.py", "bench/explorer.py", "bench/hardware.py", "bench/simulate.py", "bench/worker.py",
-    "bench/workload.py", "counting.py", "hardware/profile.py", "hardware/timeline.py",
+    "bench/device_call.py", "bench/hardware.py", "bench/simulate.py", "bench/worker.py", "bench/workload.py",
+    "counting.py", "hardware/profile.py", "hardware/timeline.py", "runtime/neuron_explorer.py",
 )  # fmt: skip
 """What draws the inputs, judges the outputs and works out the stored figures."""
 
@@ -102,6 +102,8 @@ class Job:
 class Outcome:
     result: Result
     attachments: dict[str, bytes] = field(default_factory=dict)
+    inputs: dict[str, bytes] = field(default_factory=dict)
+    """The files that the profiler ran on, so that a pair can be timed again. They are not stored."""
 
 
 def sha256_of(*parts: bytes | str) -> str:

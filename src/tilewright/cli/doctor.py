@@ -24,7 +24,8 @@ _VENDOR_TOOLS = {
     "x86simulator": "AMD's functional simulator",
     "aiesimulator": "AMD's cycle simulator",
     "neuronx-cc": "build, for Neuron",
-    "neuron-explorer": "bench run --hw",
+    "neuron-explorer": "bench run --hw, and device times in verify",
+    "neuron-ls": "verify, for Neuron",
 }
 
 

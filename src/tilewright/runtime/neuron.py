@@ -72,18 +72,24 @@ class NeuronExecutor:
         neuron_sdk.require_sdk()
 
     def build(self, folder: Path) -> list[Path]:
-        return neuron_sdk.build(folder, self._plan, self._options)
+        return neuron_sdk.build(folder)
+
+    def arguments(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        """What the first rank's kernel takes for the inputs of one call, by the names of its parameters."""
+        arrays = [*self._packed(inputs), *(self._program.weights[key] for key in self._plan.weights[0])]
+        return dict(zip(neuron_sdk.parameters(self._program), arrays, strict=True))
+
+    def _packed(self, inputs: Mapping[str, Array]) -> list[Array]:
+        try:
+            return list(self._sources.module("host").pack(self._program.plan, inputs))
+        except OverflowError as error:
+            raise Refusal(str(error), "A NeuronCore has no wider integers.") from error
 
     def _call(
         self, inputs: Mapping[str, Array], simulator: Simulator, trace: bool = False
     ) -> dict[str, Array]:
-        host, interface = self._sources.module("host"), self._program.plan
-        try:
-            arguments = host.pack(interface, inputs)
-        except OverflowError as error:
-            raise Refusal(str(error), "A NeuronCore has no wider integers.") from error
-        outputs: dict[str, Array] = host.unpack(interface, self._launch(arguments, simulator, trace))
-        return outputs
+        results = self._launch(self._packed(inputs), simulator, trace)
+        return dict(self._sources.module("host").unpack(self._program.plan, results))
 
     def _launch(self, arguments: list[Array], simulator: Simulator, trace: bool) -> Any:
         """Every rank ends with the same outputs, so the first one's are taken."""

@@ -1,17 +1,18 @@
 """Hands a Neuron program to AWS's SDK: the exported package, and the NEFF that only that SDK can make."""
 
+import ast
+import importlib.metadata
 import importlib.util
 import json
 import os
 import shutil
 import subprocess
 import sys
-import tempfile
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import msgspec
 
-from tilewright import files
 from tilewright.artifact.program import Program
 from tilewright.errors import Refusal
 from tilewright.hardware.neuron import device
@@ -21,7 +22,13 @@ from tilewright.targets.neuron.emit import packaged
 from tilewright.targets.neuron.interface import Plan
 
 PACKAGE = "neuron_model"
-_SHOWN_LINES = 12
+COMPILER = "neuronx-cc"
+
+_LAUNCHERS = (
+    "__init__.py", "__main__.py", "build.py", "device.py", "environment.py", "pytorch.py", "standalone.py",
+)  # fmt: skip
+"""Written at export and never stored, so that an old artifact is launched as today's SDK requires."""
+_SHOWN_LINES = 16
 
 
 def package(program: Program, plan: Plan, options: Options) -> dict[str, str | bytes]:
@@ -42,10 +49,13 @@ def package(program: Program, plan: Plan, options: Options) -> dict[str, str | b
         "inputs": msgspec.to_builtins(plan.inputs),
         "outputs": msgspec.to_builtins(plan.outputs),
         "weights": weights,
+        "parameters": parameters(program),
+        "results": [f"output_{n}" for n in range(sum(bool(port.matrix) for port in plan.outputs))],
+        "sources": sorted(program.sources),
     }
     members: dict[str, str | bytes] = {
         **program.sources,
-        **{name: packaged(name) for name in ("__init__.py", "__main__.py")},
+        **{name: packaged(name) for name in _LAUNCHERS},
         "interface.json": json.dumps(interface, indent=1) + "\n",
         "weights.bin": b"".join(offsets),
     }
@@ -54,54 +64,78 @@ def package(program: Program, plan: Plan, options: Options) -> dict[str, str | b
     }
 
 
+def parameters(program: Program) -> list[str]:
+    """The kernel's tensor parameters, after which the SDK names a NEFF's inputs. The others have defaults."""
+    (signature,) = (
+        node.args
+        for node in ast.parse(program.sources["model.py"]).body
+        if isinstance(node, ast.FunctionDef) and node.name == "forward"
+    )
+    return [item.arg for item in signature.args[: len(signature.args) - len(signature.defaults)]]
+
+
 def require_sdk() -> None:
-    found = {"the nki package": importlib.util.find_spec("nki"), "neuronx-cc": shutil.which("neuronx-cc")}
+    found = {"the nki package": importlib.util.find_spec("nki"), COMPILER: shutil.which(COMPILER)}
     if missing := [name for name, place in found.items() if not place]:
         raise Refusal(
             f"only AWS's Neuron SDK can make a NEFF, and this Python lacks {' and '.join(missing)}",
-            "Build on a Neuron instance, in the SDK's environment. `run` and `export` work anywhere.",
+            "Use the SDK's environment; compiling needs no device. `run` and `export` work anywhere.",
         )
 
 
 def sdk_environment(target: str, cores: int) -> dict[str, str]:
-    """The variables that make the SDK compile for this target, and keep the NEFF."""
-    return {
-        "NEURON_FRAMEWORK_DEBUG": "1",
-        "NEURON_PLATFORM_TARGET_OVERRIDE": device(target).name,
-        "NEURON_LOGICAL_NC_CONFIG": str(cores),
-    }
+    return {"NEURON_PLATFORM_TARGET_OVERRIDE": device(target).name, "NEURON_LOGICAL_NC_CONFIG": str(cores)}
 
 
-def build(folder: Path, plan: Plan, options: Options) -> list[Path]:
-    """The SDK compiles a kernel when it is first called, and keeps the NEFF if it is asked to."""
+def build(folder: Path) -> list[Path]:
+    """The exported package builds itself, so that it does so in the same way without Tilewright."""
     require_sdk()
-    if len(plan.weights) > 1:
-        raise Refusal(
-            "a tensor-parallel model is compiled when all its ranks are launched together",
-            "Use `export`, and call neuron_model.run(inputs, rank) in one process for each rank.",
-        )
-    environment = {
-        **os.environ,
-        **sdk_environment(options.target, plan.cores),
-        "PYTHONDONTWRITEBYTECODE": "1",
-        "PYTHONPATH": os.pathsep.join(filter(None, [str(folder.resolve()), os.environ.get("PYTHONPATH")])),
-    }
-    with step("Compiling with the Neuron SDK"), tempfile.TemporaryDirectory() as scratch:
-        done = subprocess.run(
-            [sys.executable, "-m", PACKAGE], cwd=scratch, env=environment, text=True, errors="replace",
-            stdout=subprocess.PIPE, stderr=subprocess.STDOUT, check=False,
-        )  # fmt: skip
-        files.write_file(folder / "build.log", done.stdout)
-        made = sorted(Path(scratch).rglob("*.neff"))
-        if done.returncode or not made:
-            ending = "\n".join(done.stdout.splitlines()[-_SHOWN_LINES:])
-            what = f"failed with status {done.returncode}" if done.returncode else "left no NEFF"
-            raise Refusal(
-                f"the Neuron SDK {what}:\n{ending}", "The whole output is in build.log.", str(folder)
-            )
-        results = [
-            folder / ("model.neff" if number == 0 else f"model.{number}.neff") for number in range(len(made))
-        ]
-        for source, result in zip(made, results, strict=True):
-            files.write_file(result, source.read_bytes())
-    return results
+    with step("Compiling with the Neuron SDK"):
+        done = _run([sys.executable, "-m", f"{PACKAGE}.build"], folder, importing_from(folder))
+    if done.returncode:
+        raise Refusal(_last_lines(done.stdout + done.stderr), where=str(folder))
+    return [folder / "model.neff"]
+
+
+def importing_from(folder: Path) -> dict[str, str]:
+    """The variables with which Python finds the package in `folder`, and leaves no bytecode there."""
+    path = os.pathsep.join(filter(None, [str(folder.resolve()), os.environ.get("PYTHONPATH")]))
+    return {"PYTHONPATH": path, "PYTHONDONTWRITEBYTECODE": "1"}
+
+
+def versions(*tools: str) -> dict[str, str]:
+    """Of nki, of the compiler and of these tools."""
+    found = {}
+    if wheel := next(iter(importlib.metadata.distributions(name="nki")), None):
+        found["nki"] = wheel.version
+    for tool in (COMPILER, *tools):
+        # The compiler, a Python program, prints its version on standard error.
+        done = call([tool, "--version"], Path.cwd(), {"PYTHONWARNINGS": "ignore"})
+        found[tool] = (done.stdout + done.stderr).strip().partition("\n")[0]
+        if not found[tool]:
+            raise Refusal(f"`{tool} --version` printed nothing", "Install the tool again.")
+    return found
+
+
+def call(
+    command: Sequence[str], folder: Path, environment: Mapping[str, str]
+) -> subprocess.CompletedProcess[str]:
+    """Run one of the SDK's programs, and refuse with its last words if it fails."""
+    done = _run(command, folder, environment)
+    if done.returncode:
+        last_words = _last_lines(done.stderr or done.stdout)
+        raise Refusal(f"{Path(command[0]).name} failed with status {done.returncode}:\n{last_words}")
+    return done
+
+
+def _run(
+    command: Sequence[str], folder: Path, environment: Mapping[str, str]
+) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(
+        command, cwd=folder, env={**os.environ, **environment}, stdin=subprocess.DEVNULL,
+        capture_output=True, text=True, errors="replace", check=False,
+    )  # fmt: skip
+
+
+def _last_lines(text: str) -> str:
+    return "\n".join(text.strip().splitlines()[-_SHOWN_LINES:])
