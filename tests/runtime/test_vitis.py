@@ -1,9 +1,6 @@
 """The vendor's tools are driven through the exported Makefile. Stand-in executables take their place."""
 
-import os
-import shlex
 import shutil
-import sys
 
 import numpy as np
 import pytest
@@ -29,17 +26,7 @@ def artifact():
 
 @pytest.fixture
 def vitis(tmp_path, monkeypatch):
-    home = tmp_path / "vitis"
-    home.mkdir()
-    for tool in ("v++", "cross-g++", "x86simulator", "aiesimulator"):
-        command = shlex.join([sys.executable, "-P", vitis_stand_in.__file__, tool])
-        (home / tool).write_text(f'#!/bin/sh\nexec {command} "$@"\n')
-        (home / tool).chmod(0o755)
-    monkeypatch.setenv("PATH", f"{home}{os.pathsep}{os.environ['PATH']}")
-    monkeypatch.setenv("XILINX_VITIS", str(home))
-    for name in ("PLATFORM", "IMAGE", "ROOTFS", "SDKTARGETSYSROOT", "MAKEFLAGS"):
-        monkeypatch.delenv(name, raising=False)
-    return home
+    return vitis_stand_in.install(tmp_path, monkeypatch)
 
 
 def on(simulator, artifact):

@@ -2,14 +2,33 @@
 
 import os
 import re
+import shlex
 import sys
 from pathlib import Path
 
 FIRST_WORD_NS, CALL_NS, WORD_NS, DELAY_CYCLES = 5000, 400, 3.2, 250
 
 
+def install(tmp_path, monkeypatch):
+    """Puts the stand-ins on the path, and gives their folder."""
+    home = tmp_path / "vitis"
+    home.mkdir()
+    for tool in ("v++", "cross-g++", "x86simulator", "aiesimulator"):
+        command = shlex.join([sys.executable, "-P", __file__, tool])
+        (home / tool).write_text(f'#!/bin/sh\nexec {command} "$@"\n')
+        (home / tool).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{home}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("XILINX_VITIS", str(home))
+    for name in ("PLATFORM", "IMAGE", "ROOTFS", "SDKTARGETSYSROOT", "MAKEFLAGS"):
+        monkeypatch.delenv(name, raising=False)
+    return home
+
+
 def build(arguments):
     """Checks that the files that it is given exist, and makes the one that is asked for."""
+    if arguments == ["--version"]:
+        print("\n****** v++ v2026.1 (64-bit)")
+        return
     if os.environ.get("STAND_IN_FAILS"):
         sys.exit("INFO: starting\nERROR: [aiecompiler 77-1] no licence\nINFO: stopping")
     line = " ".join(arguments)
@@ -44,6 +63,9 @@ def simulate(tool):
 
     for path in write_outputs(Project(".", checked=False).run(), Path(f"{tool}_output")):
         words = path.read_text().splitlines()
+        if os.environ.get("STAND_IN_ERRS"):
+            words[0] = " ".join(["99", *words[0].split()[1:]])
+            path.write_text("\n".join(words))
         per_call = len(words) // 4
         if tool == "aiesimulator":
             lines = []

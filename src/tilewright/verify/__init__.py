@@ -1,0 +1,1 @@
+"""Holds the vendors' tools against our simulators, where those tools are installed."""
