@@ -31,7 +31,7 @@ DMA_ACCESS_BYTES = 16
 """A tile's DMA takes a bank for one cycle to move this much."""
 
 MODEL_ERROR = {
-    "vek280": "median 6 % on 39 published timings that it was not fitted to, mostly too fast (mean -5 %); "
-    "37 are within 25 %",
+    "vek280": "median 6 % on published timings of dense int8 networks, and about 20 % for other kernels, "
+    "mostly too fast; it leaves out the movers and DDR",
 }
 UNCALIBRATED = "uncalibrated: no usable timings are published for this device, so it has AIE-ML's latencies"
