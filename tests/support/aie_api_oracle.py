@@ -163,7 +163,8 @@ def float_srs_case(name):
     )
 
 
-def mmul_case(shape, left, right, tag):
+def mmul_case(shape, left, right, tag, named=None):
+    """`tag` is that of the sums, and `named` the template's argument where it differs."""
     m, k, n = shape
 
     def expected(a, b, c, _):
@@ -175,7 +176,7 @@ def mmul_case(shape, left, right, tag):
         b = nibbles(b) if right == "int4" else b
         return fit((exact(a).reshape(m, k) @ exact(b).reshape(k, n)).ravel() + exact(c), LANE[tag])
 
-    setup = f"aie::mmul<{m}, {k}, {n}, {left}, {right}, {tag}> c(acc<{tag}, {m * n}>(2));"
+    setup = f"aie::mmul<{m}, {k}, {n}, {left}, {right}, {named or tag}> c(acc<{tag}, {m * n}>(2));"
     setup += f"c.mac({vec(left, m * k)}, {vec(right, k * n, 1)});"
     return Case("c.to_accum()", ((left, m * k), (right, k * n), (LANE[tag], m * n)), expected, setup=setup)
 
@@ -206,13 +207,13 @@ def zipped(a, b, chunk):
     return np.stack([a.reshape(-1, chunk), b.reshape(-1, chunk)], axis=1).ravel()
 
 
-def doubled_rows(table):
-    """A look-up table with each 128 bits stored twice."""
-    return np.repeat(table.view(np.uint8).reshape(-1, 16), 2, axis=0).ravel().view(table.dtype)
+def doubled_rows(table, row_bytes=16):
+    """A look-up table with each row of a bank stored twice."""
+    return np.repeat(table.view(np.uint8).reshape(-1, row_bytes), 2, axis=0).ravel().view(table.dtype)
 
 
-def plain_rows(table):
-    return table.view(np.uint8).reshape(-1, 2, 16)[:, 0].ravel().view(table.dtype)
+def plain_rows(table, row_bytes=16):
+    return table.view(np.uint8).reshape(-1, 2, row_bytes)[:, 0].ravel().view(table.dtype)
 
 
 def linear_approx(x, table, _):
@@ -256,7 +257,6 @@ BOTH = [
     mmul_case((8, 8, 8), "int8", "int8", "acc32"),
     mmul_case((4, 8, 8), "uint8", "int8", "acc32"),
     mmul_case((4, 4, 8), "int16", "int8", "acc32"),
-    mmul_case((4, 4, 8), "int16", "int8", "acc64"),
     mmul_case((4, 2, 8), "int16", "int16", "acc32"),
     mmul_case((2, 4, 8), "int16", "int16", "acc64"),
     mmul_case((4, 4, 8), "int32", "int16", "acc64"),
@@ -465,9 +465,17 @@ AIE_ML = [
     mmul_case((8, 8, 4), "bfloat16", "bfloat16", "accfloat"),
     mmul_case((8, 8, 4), "int8", "int8", "acc32"),
     mmul_case((4, 4, 4), "uint16", "int16", "acc64"),
+    mmul_case((2, 8, 8), "int16", "int8", "acc64", "accauto"),
+    mmul_case((4, 4, 8), "int8", "int16", "acc64", "acc32"),
 ]
 
 AIE_MLV2 = [
+    Case(
+        f"aie::parallel_lookup<uint8, aie::lut<4, int16>>(table).fetch({vec('uint8', 32)})",
+        (("uint8", 32), ("int16", 256, lambda table: doubled_rows(table, 32))),
+        lambda x, table, _: plain_rows(table, 32)[x],
+        setup="aie::lut<4, int16> table(256, at<int16>(1), at<int16>(1));",
+    ),
     mmul_case((8, 8, 8), "int8", "int4", "acc32"),
     mmul_case((8, 2, 8), "int16", "int16", "acc32"),
     mmul_case((8, 8, 8), "bfloat16", "bfloat16", "accfloat"),

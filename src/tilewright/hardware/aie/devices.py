@@ -52,6 +52,8 @@ class Device:
     """Dense multiply-accumulates per core, by the types of the operands, signed or not."""
     load_bytes: int
     """Each of the two load ports and the store port; also the alignment of vectors that wide or wider."""
+    table_row_bytes: int
+    """A look-up table stores each run of so many bytes twice (UG1603, "Lookup Tables")."""
     vector_register_bits: int
     accumulator_register_bits: int
     stream_bytes: int
@@ -151,6 +153,7 @@ VEK280 = Device(
         ("bfloat16", "bfloat16"): 128,
     },
     load_bytes=32,
+    table_row_bytes=16,
     vector_register_bits=12 * 512,
     accumulator_register_bits=9 * 1024,
     stream_bytes=4,
@@ -179,6 +182,7 @@ VEK385 = Device(
         ("float8", "float8"): 512,
     },
     load_bytes=64,
+    table_row_bytes=32,
     vector_register_bits=12 * 512,
     accumulator_register_bits=8 * 2048,
     stream_bytes=8,

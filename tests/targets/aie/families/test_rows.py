@@ -90,14 +90,15 @@ def test_float_softmax_and_normalization(dtype, target):
         b.softmax(port(1, 5, dtype=dtype)),
         b.softmax(b.add(scores, mask)),
         b.normalize(b.add(port(7, 100, dtype=dtype), 3), [-1], 1e-5),
-        b.relu(norm(port(2, 16, 32, dtype=dtype), centered=False)),
+        b.relu(norm(wide := port(2, 16, 32, dtype=dtype), centered=False)),
         b.normalize(level := port(8, 41, dtype=dtype), [-1], 1e-12),
     )
     rng = np.random.default_rng(0)
     inputs = {name: random_values(rng, dtype, (2, *x.shape)) for name, x in graph.inputs.items()}
-    # Rows that do not vary, and one whose variance overflows.
+    # Rows that do not vary, and two whose variance overflows.
     inputs[level.op.port][0, 1:] = np.array([1, 2, 4, 7, 13, 14, 15])[:, None]
     inputs[level.op.port][1, 0] *= 1e25
+    inputs[wide.op.port][1, 0, 0, 0] = float(dtype.bounds[0])
     assert not assert_exact(graph, target, inputs=inputs).summary.host_ops
 
 

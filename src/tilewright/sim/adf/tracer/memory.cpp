@@ -161,6 +161,11 @@ void trace_unaligned_store(const Value* parts, const void* address, unsigned byt
     Tracer* t = firing_tracer();
     if (!t) return;
     const Place place = checked_place(address, bytes, least(promised, alignment), true);
+    if (promised < alignment) {
+        // Each 32 bytes rewrite two words of 32, so what a DMA puts just past the buffer meanwhile is lost.
+        const char* first_word = static_cast<const char*>(address) - uintptr_t(address) % part_bytes;
+        locate(first_word, (ceil_div(bytes, part_bytes) + 1) * part_bytes, true);
+    }
     if (!keeping) return;
     t->at(__builtin_return_address(0));
     if (promised >= alignment) return emit_stores(*t, parts, address, bytes, alignment, place);

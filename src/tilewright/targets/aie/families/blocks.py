@@ -136,7 +136,9 @@ class BlockLayer(Layer):
         copies = None
         if self.formula.tables:
             (table,) = self.formula.tables
-            copies = Constant("copies", DType.I32, self._words(table, block), lambda: table.words)
+            copies = Constant(
+                "copies", DType.I32, self._words(table, block), lambda: table.words(self.device)
+            )
         tables = Tables(TypeName(compiled.text), (words, copies, Firing()), Write(walk))
         return self.block_kernel(block, walk, tables)
 
@@ -266,7 +268,13 @@ class BlockLayer(Layer):
     def _pack(self, compiled: Compiled, block: Block, walk: Walk) -> Array:
         table = np.zeros(compiled.words, np.int32)
         for word, item in compiled.items:
-            part = self._share(item, block, walk).view(np.int32) if isinstance(item, Values) else item.words
+            match item:
+                case Values():
+                    part = self._share(item, block, walk).view(np.int32)
+                case Table():
+                    part = item.words(self.device)
+                case Scalars():
+                    part = np.array(item.words)
             table[word : word + len(part)] = part
         return table
 

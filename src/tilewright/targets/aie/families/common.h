@@ -27,6 +27,11 @@ TW_ALWAYS inline void unrolled(Body body) {
     unrolled_over(body, std::make_integer_sequence<unsigned, Count>());
 }
 
+// The width of the sums follows from the shape. For most mixed types the API refuses a tag that names it.
+template <class P, class A, class B>
+using MatrixProduct = aie::mmul<P::kM, P::kK, P::kN, A, B,
+                                std::conditional_t<sizeof(A) == sizeof(B), typename P::Sum, accauto>>;
+
 // Copies of a vector, side by side.
 template <unsigned Lanes, class T, unsigned Given>
 TW_ALWAYS inline aie::vector<T, Lanes> repeated(const aie::vector<T, Given>& part) {

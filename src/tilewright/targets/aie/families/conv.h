@@ -13,7 +13,7 @@ namespace tw {
 template <class P, class Where, class Bias, class From, class Finish>
 TW_ALWAYS inline void conv_sums(const uint8* x, const typename P::Weight* __restrict weights, Where place,
                                 Bias bias, From from, Finish finish) {
-    using Product = aie::mmul<P::kM, P::kK, P::kN, typename P::Input, typename P::Weight, typename P::Sum>;
+    using Product = MatrixProduct<P, typename P::Input, typename P::Weight>;
     using Run = planes::Run<P>;
     constexpr unsigned kRows = P::kBlockRows, kColumns = P::kBlockColumns;
     constexpr unsigned kPlaneBytes = P::kFrameRows * P::kPitch;
@@ -35,20 +35,18 @@ TW_ALWAYS inline void conv_sums(const uint8* x, const typename P::Weight* __rest
                 });
             }
             const typename P::Weight* w = weights;
-            for (unsigned plane = 0; plane < P::kDepth; ++plane) chess_prepare_for_pipelining {
-                    planes::each_tap<P>([&](unsigned down, unsigned across) TW_ALWAYS {
-                        aie::vector<typename P::Input, Product::size_A> a[kRows];
-                        unrolled<kRows>([&](unsigned r) TW_ALWAYS {
-                            a[r] = runs[r].template load<typename P::Input>(first_plane + plane * kPlaneBytes,
-                                                                            down, across);
-                        });
-                        unrolled<kColumns>([&](unsigned c) TW_ALWAYS {
-                            const auto b = aie::load_v<Product::size_B>(w);
-                            w += Product::size_B;
-                            unrolled<kRows>([&](unsigned r) TW_ALWAYS { sums[c * kRows + r].mac(a[r], b); });
-                        });
-                    });
-                }
+            planes::each_tap<P, P::kDepth>([&](unsigned plane, unsigned down, unsigned across) TW_ALWAYS {
+                aie::vector<typename P::Input, Product::size_A> a[kRows];
+                unrolled<kRows>([&](unsigned r) TW_ALWAYS {
+                    a[r] = runs[r].template load<typename P::Input>(first_plane + plane * kPlaneBytes, down,
+                                                                    across);
+                });
+                unrolled<kColumns>([&](unsigned c) TW_ALWAYS {
+                    const auto b = aie::load_v<Product::size_B>(w);
+                    w += Product::size_B;
+                    unrolled<kRows>([&](unsigned r) TW_ALWAYS { sums[c * kRows + r].mac(a[r], b); });
+                });
+            });
             // A cascade read that the compiler moved up would make the tiles of a chain take turns.
             if constexpr (given<From>) chess_separator_scheduler();
             unrolled<kRows * kColumns>([&](unsigned n) TW_ALWAYS {
@@ -75,11 +73,13 @@ inline void conv(const typename P::Input* x, const typename P::Weight* w, Where 
     constexpr unsigned kLanes = P::kM * P::kN, kPiece = kLanes < 32 ? kLanes : 32;
     const uint8* windows = planes::first_window<P>(x, place, firing, frame);
     const Epilogue<P, kLanes> epilogue(scaling);
+    using Results = planes::Results<P, P::kN, typename P::Result>;
+    Results::prepare(y, P::kResultPlanes);
     conv_sums<P>(
         windows, w, place, bias, from, [&](const auto& sums, const auto& run, unsigned plane) TW_ALWAYS {
             unrolled<kLanes / kPiece>([&](unsigned piece) TW_ALWAYS {
-                run.template store<P::kN>(y + plane * P::kRows * P::kColumns * P::kN + piece * kPiece,
-                                          epilogue.finished(sums.template extract<kPiece>(piece), plane));
+                Results(y, plane).store(run.result + piece * kPiece / P::kN,
+                                        epilogue.finished(sums.template extract<kPiece>(piece), plane));
             });
         });
 }

@@ -240,9 +240,7 @@ class Convolution(Layer):
         step = max(rows * columns * product.cycles, wait, a, b, moves)
         vectors = rows * columns * product.m * product.n / 32
         finish = vectors * (self._epilogue.cycles + 1 + 4 * bool(patch.columns.size % product.m))
-        trips = (share.depth, image.down.taps, image.across.taps)
-        innermost = max((n for n, count in enumerate(trips) if count > (1, 1, UNROLLED_TRIPS)[n]), default=0)
-        loops = (1, trips[0], trips[0] * trips[1])[innermost] * (trips[innermost] > UNROLLED_TRIPS)
+        loops = share.depth * image.taps // image.taps_together > UNROLLED_TRIPS
         block = (
             share.depth * image.taps * step + finish + loops * CALIBRATED.loop + cascaded * (14 + 2 * vectors)
         )

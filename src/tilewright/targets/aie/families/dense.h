@@ -9,7 +9,7 @@
 namespace tw {
 
 template <class P>
-using DenseProduct = aie::mmul<P::kM, P::kK, P::kN, typename P::Input, typename P::Factor, typename P::Sum>;
+using DenseProduct = MatrixProduct<P, typename P::Input, typename P::Factor>;
 
 template <class P>
 inline constexpr unsigned kWeightsPerBlock =

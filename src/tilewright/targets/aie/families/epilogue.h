@@ -1,7 +1,7 @@
 // From sums of products to a layer's results: bias, scaling, rounding, zero point and clamp.
 #pragma once
 
-#include "common.h"
+#include "product.h"
 
 namespace tw {
 
@@ -84,8 +84,10 @@ class Epilogue {
                                                const int32* group) const {
         if constexpr (kFloat) {
             aie::accum<accfloat, kPiece> result = sums;
-            if constexpr (P::kMultiply)
-                result = aie::mul(sums.template to_vector<float>(), lanes<float>(group));
+            if constexpr (P::kMultiply) {
+                result.from_vector(
+                    math::product<Work>(sums.template to_vector<float>(), lanes<float>(group)));
+            }
             if constexpr (P::kOffset) result = aie::add(result, lanes<float>(group + kMultiplierWords));
             return result.template to_vector<Work>();
         } else if constexpr (P::kOffset) {

@@ -1,10 +1,13 @@
 // Elementary functions of 16 floats, from multiplies, adds and integer steps on their bits.
 //
 // Each is as accurate as its type parameter needs: a few units in the last place of float, or well under
-// one of bfloat16. Denormal numbers count as zero, as they do in the device.
+// one of bfloat16. Denormal numbers count as zero, as they do in the device. Each takes any float: `times`
+// and its two relatives do not (see product.h), so their operands are clamped or their results are selected
+// away.
 #pragma once
 
 #include "lanes.h"
+#include "product.h"
 
 namespace tw::math {
 
@@ -15,7 +18,7 @@ using lanes::Words;
 template <class T>
 inline constexpr bool kPrecise = sizeof(T) == 4;
 
-inline constexpr int32 kInfinityBits = 0x7f800000, kNanBits = 0x7fc00000;
+inline constexpr int32 kNanBits = 0x7fc00000;
 
 // Adding this leaves a number's nearest integer in the low bits of the sum, up to a magnitude of 2^22.
 inline constexpr float kIntegerMagic = 0x1.8p23f;
@@ -59,7 +62,7 @@ TW_ALWAYS inline Floats nearest_size(const Floats& magnitude) {
     return aie::select(magnitude, rounded, is_below(magnitude, 0x1p23f));
 }
 
-TW_ALWAYS inline Floats nearest(const Floats& x) { return with_sign_of(nearest_size(aie::abs(x)), x); }
+TW_ALWAYS inline Floats nearest(const Floats& x) { return with_sign_of(nearest_size(math::abs(x)), x); }
 
 TW_ALWAYS inline Floats floor(const Floats& x) {
     const Floats near = nearest(x);
@@ -68,7 +71,7 @@ TW_ALWAYS inline Floats floor(const Floats& x) {
 
 template <class T>
 TW_ALWAYS inline Floats reciprocal(const Floats& x) {
-    const Floats magnitude = aie::abs(x);
+    const Floats magnitude = math::abs(x);
     Floats guess = from_bits(aie::sub(all(0x7ef311c7), bits(magnitude)));
     unrolled<kPrecise<T> ? 3 : 2>([&](unsigned) TW_ALWAYS {
         guess = plus_product(guess, guess, minus_product(all(1.0f), magnitude, guess));
@@ -87,17 +90,25 @@ TW_ALWAYS inline Floats residue(const Floats& x, const Floats& a, const Floats& 
     return minus_product(minus_product(rest, a_low, b_high), a_low, b_low);
 }
 
-// x / y as a division rounds it, given 1 / y. One that may overflow is left as the plain product.
-TW_ALWAYS inline Floats quotient(const Floats& x, const Floats& y, const Floats& inverse) {
-    const Floats guess = times(x, inverse);
-    const Floats corrected = plus_product(guess, residue(x, guess, y), inverse);
-    return aie::select(guess, corrected, is_below(aie::abs(guess), 0x1p127f));
+// x / y as a division rounds it, from `guess`, which is x times the inverse of y.
+TW_ALWAYS inline Floats corrected(const Floats& guess, const Floats& x, const Floats& y,
+                                  const Floats& inverse) {
+    return plus_product(guess, residue(x, guess, y), inverse);
 }
+
+// The same for any floats. Where the correction overflows, the plain product stays.
+TW_ALWAYS inline Floats quotient(const Floats& x, const Floats& y, const Floats& inverse) {
+    const Floats guess = product<float>(x, inverse), better = corrected(guess, x, y, inverse);
+    return aie::select(guess, better, is_finite(better));
+}
+
+// For positive x from 2^-125.
+TW_ALWAYS inline Floats halved(const Floats& x) { return from_bits(aie::sub(bits(x), all(1 << 23))); }
 
 // What a root or a logarithm gives for zero and for a negative number.
 TW_ALWAYS inline Floats unless_not_positive(const Floats& result, const Floats& x, int32 bits_at_zero) {
     const Floats checked = aie::select(result, from_bits(all(kNanBits)), aie::lt(bits(x), all(0)));
-    return aie::select(checked, from_bits(all(bits_at_zero)), is_below(aie::abs(x), 0x1p-126f));
+    return aie::select(checked, from_bits(all(bits_at_zero)), is_below(math::abs(x), 0x1p-126f));
 }
 
 // The same, and for infinity.
@@ -110,11 +121,16 @@ TW_ALWAYS inline Floats with_limits(const Floats& result, const Floats& x, int32
 template <class T>
 TW_ALWAYS inline Floats inverse_root(const Floats& x) {
     Floats guess = from_bits(aie::sub(all(0x5f375a86), aie::downshift(bits(x), 1)));
-    const Floats half = times(x, all(0.5f));
+    const Floats half = halved(x);
     unrolled<kPrecise<T> ? 3 : 2>([&](unsigned) TW_ALWAYS {
         guess = times(guess, minus_product(all(1.5f), times(half, guess), guess));
     });
     return guess;
+}
+
+// The root of a positive x, given its inverse.
+TW_ALWAYS inline Floats root_from(const Floats& x, const Floats& inverse) {
+    return times(halved(x), from_bits(aie::add(bits(inverse), all(1 << 23))));
 }
 
 // 2^x, for x from -126 to just under 128.
@@ -140,7 +156,7 @@ TW_ALWAYS inline Floats power_of_two(const Floats& x) {
 
 template <class T>
 TW_ALWAYS inline Floats exp(const Floats& x) {
-    const Floats within = aie::min(aie::max(x, all(-87.0f)), all(88.7f));
+    const Floats within = aie::min(aie::max(x, all(-87.0f)), all(88.7228f));
     // Beyond the clamp the result is infinite or zero, and a mask needs exactly zero.
     const Words beyond = aie::select(all(kInfinityBits), all(0), aie::lt(bits(x), all(0)));
     const Words inside = bits(power_of_two<T>(times(within, all(1.44269504f))));
@@ -178,7 +194,7 @@ TW_ALWAYS inline Floats sigmoid(const Floats& x) {
 
 template <class T>
 TW_ALWAYS inline Floats softplus(const Floats& x) {
-    const Floats tail = exp<T>(aie::neg(aie::abs(x)));
+    const Floats tail = exp<T>(aie::neg(math::abs(x)));
     return aie::add(aie::max(x, all(0.0f)),
                     log_ratio<T>(times(tail, reciprocal<T>(aie::add(tail, all(2.0f))))));
 }
@@ -186,7 +202,7 @@ TW_ALWAYS inline Floats softplus(const Floats& x) {
 // Near zero, where the general form cancels, tanh and erf take their series.
 template <class T>
 TW_ALWAYS inline Floats tanh(const Floats& x) {
-    const Floats magnitude = aie::abs(x), square = times(x, x);
+    const Floats magnitude = math::abs(x), square = times(x, x);
     const Floats far =
         minus_product(all(1.0f), all(2.0f), sigmoid<T>(aie::neg(aie::add(magnitude, magnitude))));
     const Floats near = times(magnitude, polynomial(square, 1.0f, -1 / 3.0f, 2 / 15.0f, -17 / 315.0f));
@@ -204,7 +220,7 @@ TW_ALWAYS inline Floats erf_complement(const Floats& x) {
 
 template <class T>
 TW_ALWAYS inline Floats erf(const Floats& x) {
-    const Floats magnitude = aie::min(aie::abs(x), all(8.0f)), square = times(magnitude, magnitude);
+    const Floats magnitude = aie::min(math::abs(x), all(8.0f)), square = times(magnitude, magnitude);
     const Floats far = aie::sub(all(1.0f), erf_complement<T>(magnitude));
     const Floats near =
         times(magnitude, polynomial(square, 1.12837917f, -0.37612639f, 0.11283792f, -0.02686617f));
@@ -213,14 +229,23 @@ TW_ALWAYS inline Floats erf(const Floats& x) {
 
 template <class T>
 TW_ALWAYS inline Floats gelu(const Floats& x) {
-    const Floats scaled = aie::min(times(aie::abs(x), all(0.707106781f)), all(8.0f));
+    const Floats scaled = times(aie::min(math::abs(x), all(11.3137085f)), all(0.707106781f));
     return minus_product(aie::max(x, all(0.0f)), times(scaled, all(0.707106781f)), erf_complement<T>(scaled));
+}
+
+// x sigmoid(gate), for a gate that is far from zero, on x's side, wherever x is huge.
+template <class T>
+TW_ALWAYS inline Floats gated(const Floats& x, const Floats& gate) {
+    // As integers, the negative floats lie below the negative NaNs.
+    const auto vanishes = aie::lt(bits(x), all(int32(0xff800001)));
+    return aie::select(aie::select(x, all(0.0f), vanishes), times(x, sigmoid<T>(gate)),
+                       is_below(math::abs(x), 0x1p127f));
 }
 
 template <class T>
 TW_ALWAYS inline Floats gelu_tanh(const Floats& x) {
     const Floats within = aie::min(aie::max(x, all(-16.0f)), all(16.0f));
-    return times(x, sigmoid<T>(times(within, polynomial(times(within, within), 1.59576912f, 0.0713548163f))));
+    return gated<T>(x, times(within, polynomial(times(within, within), 1.59576912f, 0.0713548163f)));
 }
 
 // sin(x + pi * half_turns), for a phase of 0 or 1/2. From |x| = 2^20, where the multiples of pi below stop
@@ -230,7 +255,7 @@ TW_ALWAYS inline Floats sine(const Floats& x, float half_turns) {
     const Floats whole = aie::sub(aie::sub(magic, all(kIntegerMagic)), all(half_turns));
     const auto flip = aie::upshift(aie::bit_and(bits(magic), all(1)).cast_to<uint32>(), 31);
     // Pi is taken in three parts, the first two short enough that their multiples are exact.
-    Floats rest = aie::select(from_bits(all(kNanBits)), x, is_below(aie::abs(x), 0x1p20f));
+    Floats rest = aie::select(from_bits(all(kNanBits)), x, is_below(math::abs(x), 0x1p20f));
     rest = minus_product(rest, whole, all(3.125f));
     rest = minus_product(minus_product(rest, whole, all(0.0166015625f)), whole, all(-8.90891021e-6f));
     const Floats ratio = polynomial(times(rest, rest), 1.0f, -1 / 6.0f, 1 / 120.0f, -1 / 5040.0f,
@@ -238,8 +263,10 @@ TW_ALWAYS inline Floats sine(const Floats& x, float half_turns) {
     return times(from_bits(aie::bit_xor(bits(rest), flip.cast_to<int32>())), ratio);
 }
 
-TW_ALWAYS inline Floats power(const Floats& x, const Floats& y) {
-    const Floats logarithm = aie::max(log<float>(aie::abs(x)), all(-0x1p60f));
+TW_ALWAYS inline Floats power(const Floats& x, const Floats& exponent) {
+    const auto within = [](const Floats& v)
+                            TW_ALWAYS { return aie::min(aie::max(v, all(-0x1p60f)), all(0x1p60f)); };
+    const Floats logarithm = within(log<float>(math::abs(x))), y = within(exponent);
     const Floats magnitude = exp<float>(times(logarithm, y)), half = times(y, all(0.5f));
     const Floats of_odd = aie::select(from_bits(all(kNanBits)), aie::neg(magnitude), aie::eq(nearest(y), y));
     return aie::select(magnitude, of_odd, aie::lt(x, all(0.0f)) & aie::neq(nearest(half), half));

@@ -134,7 +134,7 @@ struct Terms<X, M, Rest...> {
 
     template <class A, class B>
     TW_ALWAYS lanes::Sums added(const lanes::Sums& sums, const Place& at, const A& a, const B& b) const {
-        return rest.added(aie::mac(sums, lanes::unpacked(x(at, a, b)), multiplier(at, a, b)), at, a, b);
+        return rest.added(lanes::mac(sums, lanes::unpacked(x(at, a, b)), multiplier(at, a, b)), at, a, b);
     }
 };
 
@@ -173,8 +173,11 @@ struct Lookup {
     TW_STEP {
         const auto codes = x(at, a, b);
         using Code = typename decltype(codes)::value_type;
-        aie::parallel_lookup<Code, Table> entries(table, 0, std::is_signed_v<Code> ? 128 : 0);
-        return as<Result>(entries.fetch(codes));
+        if constexpr (std::is_signed_v<Code>) {
+            return as<Result>(aie::parallel_lookup<Code, Table>(table, 0, 128).fetch(codes));
+        } else {
+            return as<Result>(aie::parallel_lookup<Code, Table>(table).fetch(codes));
+        }
     }
 };
 
@@ -231,7 +234,7 @@ struct Wrap {
 // ---- Conversions ----
 
 TW_ALWAYS inline Words truncated(const Floats& x) {
-    const Floats size = aie::abs(x), near = math::nearest_size(size);
+    const Floats size = math::abs(x), near = math::nearest_size(size);
     const auto is_over = aie::gt(math::bits(near), math::bits(size));
     return aie::to_fixed<int32>(math::with_sign_of(aie::select(near, aie::sub(near, all(1.0f)), is_over), x));
 }
@@ -263,7 +266,7 @@ template <class Result>
 struct Saturate {
     template <class T>
     TW_ALWAYS static Of<Result> of(const Of<T>& x) {
-        const Floats wide = as<float>(x), size = aie::abs(wide);
+        const Floats wide = as<float>(x), size = math::abs(wide);
         const Words end =
             aie::select(all(0x7fffffff), all(int32(0x80000000)), aie::lt(math::bits(wide), all(0)));
         const Words beyond = aie::select(end, all(0), aie::gt(math::bits(size), all(math::kInfinityBits)));
@@ -271,23 +274,27 @@ struct Saturate {
     }
 };
 
+// This and Quotient are for operands that the compiler knows to be far from infinite.
+struct Times {
+    TW_ALWAYS static Floats of(const Floats& x, const Floats& y) { return math::times(x, y); }
+};
+
 struct Quotient {
     TW_ALWAYS static Floats of(const Floats& x, const Floats& scale, const Floats& inverse) {
-        return math::quotient(x, scale, inverse);
+        return math::corrected(math::times(x, inverse), x, scale, inverse);
     }
 };
 
-// round(x) + zero point, within kLow..kHigh.
+// round(x) + zero point, within kLow..kHigh, for x below 2^22 in magnitude.
 template <class Result, aie::rounding_mode kMode, int32 kLow, int32 kHigh>
 struct Quantize {
     TW_ALWAYS static Of<Result> of(const Floats& x, const Words& zero_point) {
-        const Floats within = aie::min(aie::max(x, all(-0x1p21f)), all(0x1p21f));
-        const Floats magic = aie::add(within, all(math::kIntegerMagic));
+        const Floats magic = aie::add(x, all(math::kIntegerMagic));
         Words whole = aie::sub(math::bits(magic), all(math::kIntegerMagicBits));
         if constexpr (kMode != aie::rounding_mode::conv_even) {
             // Two more bits tell a tie, and which side x was on, which is all that any mode looks at.
-            const Floats rest = aie::sub(within, aie::sub(magic, all(math::kIntegerMagic)));
-            const Floats size = aie::abs(rest);
+            const Floats rest = aie::sub(x, aie::sub(magic, all(math::kIntegerMagic)));
+            const Floats size = math::abs(rest);
             Words quarters = aie::select(all(2), all(1), math::is_below(size, 0.5f));
             quarters = aie::select(quarters, all(0), math::is_below(size, 0x1p-126f));
             quarters = aie::select(quarters, aie::neg(quarters), aie::lt(math::bits(rest), all(0)));
@@ -321,19 +328,39 @@ TW_ALWAYS inline Of<uint8> truth(const aie::mask<lanes::kCount>& holds) {
     return aie::select(all(uint8(0)), all(uint8(1)), holds);
 }
 
+// The device compares FP32 by subtracting, which fails for equal infinities, so these compare as integers.
+template <class T, class Compare>
+TW_ALWAYS inline Of<uint8> compared(const Of<T>& x, const Of<T>& y, Compare compare) {
+    if constexpr (std::is_same_v<T, float>) {
+        const Words x_size = math::bits(math::abs(x)), y_size = math::bits(math::abs(y));
+        const auto ordered = [](const Words& size, const Floats& value) TW_ALWAYS {
+            return aie::select(size, aie::neg(size), aie::lt(math::bits(value), all(0)));
+        };
+        const auto are_numbers = aie::le(aie::max(x_size, y_size), all(math::kInfinityBits));
+        return truth(compare(ordered(x_size, x), ordered(y_size, y)) & are_numbers);
+    } else {
+        return truth(compare(x, y));
+    }
+}
+#define TW_COMPARISON(Name, function) \
+    TW_BINARY(Name, compared(x, y, [](const auto& p, const auto& q) TW_ALWAYS { return function(p, q); }))
+
 template <class T>
 TW_ALWAYS inline Of<T> product(const Of<T>& x, const Of<T>& y) {
-    return aie::mul(x, y).template to_vector<T>();
+    if constexpr (std::is_same_v<T, float>) {
+        return math::product<T>(x, y);
+    } else {
+        return aie::mul(x, y).template to_vector<T>();
+    }
 }
 
 TW_ALWAYS inline Floats sign(const Floats& x) {
-    return math::with_sign_of(aie::select(all(1.0f), all(0.0f), math::is_below(aie::abs(x), 0x1p-126f)), x);
+    return math::with_sign_of(aie::select(all(1.0f), all(0.0f), math::is_below(math::abs(x), 0x1p-126f)), x);
 }
 
 template <class T>
 TW_ALWAYS inline Floats root(const Floats& x) {
-    // Each of Newton's steps flips the sign of an infinite guess.
-    return math::unless_not_positive(aie::abs(math::times(x, math::inverse_root<T>(x))), x, 0);
+    return math::with_limits(math::root_from(x, math::inverse_root<T>(x)), x, 0, math::kInfinityBits);
 }
 
 template <class T>
@@ -343,32 +370,32 @@ TW_ALWAYS inline Floats inverse_root(const Floats& x) {
 
 // The next three keep a whole result from falling just under its value.
 TW_ALWAYS inline Floats exact_root(const Floats& x) {
-    const Floats inverse = math::inverse_root<float>(x), guess = math::times(x, inverse);
-    const Floats corrected =
-        math::plus_product(guess, math::residue(x, guess, guess), math::times(inverse, all(0.5f)));
-    return math::with_limits(corrected, x, 0, math::kInfinityBits);
+    const Floats inverse = math::inverse_root<float>(x), guess = math::root_from(x, inverse);
+    const Floats corrected = math::plus_product(guess, math::residue(x, guess, guess), math::halved(inverse));
+    return math::with_limits(aie::select(guess, corrected, math::is_below(x, 0x1p127f)), x, 0,
+                             math::kInfinityBits);
 }
 
 TW_ALWAYS inline Floats exact_quotient(const Floats& x, const Floats& y) {
-    // An infinite divisor would make the residue NaN. Its reciprocal is zero, so any other will do.
-    const Floats finite = aie::select(all(1.0f), y, math::is_below(aie::abs(y), 0x1p125f));
-    return math::quotient(x, finite, math::reciprocal<float>(y));
+    return math::quotient(x, y, math::reciprocal<float>(y));
 }
 
 // Whole exponents below 128 go by squaring, which rounds nothing if the result fits a float.
 TW_ALWAYS inline Floats exact_power(const Floats& x, const Floats& y) {
     const Words count = aie::bit_and(math::bits(aie::add(y, all(math::kIntegerMagic))), all(127));
-    Floats result = all(1.0f), square = x;
-    unrolled<7>([&](unsigned bit) TW_ALWAYS {
-        const auto is_set = aie::gt(aie::bit_and(count, all(1 << bit)), all(0));
-        result = aie::select(result, math::times(result, square), is_set);
+    const auto has = [&](unsigned bit)
+                         TW_ALWAYS { return aie::gt(aie::bit_and(count, all(1 << bit)), all(0)); };
+    Floats result = aie::select(all(1.0f), x, has(0)), square = x;
+    unrolled<6>([&](unsigned n) TW_ALWAYS {
         square = math::times(square, square);
+        result = aie::select(result, math::times(result, square), has(n + 1));
     });
-    return aie::select(math::power(x, y), result, aie::eq(aie::to_float<float>(count), y));
+    return aie::select(math::power(x, y), result,
+                       aie::eq(aie::to_float<float>(count), y) & math::is_finite(result));
 }
 
 TW_UNARY(Neg, aie::neg(x))
-TW_UNARY(Abs, aie::abs(x))
+TW_UNARY(Abs, math::abs(x))
 TW_UNARY(Sign, as<T>(sign(as<float>(x))))
 TW_UNARY(Floor, as<T>(math::floor(as<float>(x))))
 TW_UNARY(Ceil, as<T>(aie::neg(math::floor(aie::neg(as<float>(x))))))
@@ -385,7 +412,7 @@ TW_UNARY(Tanh, as<T>(math::tanh<T>(as<float>(x))))
 TW_UNARY(Erf, as<T>(math::erf<T>(as<float>(x))))
 TW_UNARY(Sigmoid, as<T>(math::sigmoid<T>(as<float>(x))))
 TW_UNARY(Softplus, as<T>(math::softplus<T>(as<float>(x))))
-TW_UNARY(Silu, as<T>(math::times(as<float>(x), math::sigmoid<T>(as<float>(x)))))
+TW_UNARY(Silu, as<T>(math::gated<T>(as<float>(x), as<float>(x))))
 TW_UNARY(Gelu, as<T>(math::gelu<T>(as<float>(x))))
 TW_UNARY(GeluTanh, as<T>(math::gelu_tanh<T>(as<float>(x))))
 TW_UNARY(Not, aie::bit_xor(x, all(T(1))))
@@ -393,7 +420,7 @@ TW_UNARY(Not, aie::bit_xor(x, all(T(1))))
 TW_BINARY(Add, aie::add(x, y))
 TW_BINARY(Sub, aie::sub(x, y))
 TW_BINARY(Mul, product(x, y))
-TW_BINARY(Div, as<T>(math::times(as<float>(x), math::reciprocal<T>(as<float>(y)))))
+TW_BINARY(Div, as<T>(math::product<T>(as<float>(x), math::reciprocal<T>(as<float>(y)))))
 TW_BINARY(ExactDiv, exact_quotient(x, y))
 TW_BINARY(Pow, as<T>(math::power(as<float>(x), as<float>(y))))
 TW_BINARY(ExactPow, exact_power(x, y))
@@ -402,13 +429,14 @@ TW_BINARY(Min, aie::min(x, y))
 TW_BINARY(Prelu, aie::select(product(x, y), x, aie::gt(x, aie::zeros<T, lanes::kCount>())))
 TW_BINARY(And, aie::bit_and(x, y))
 TW_BINARY(Or, aie::bit_or(x, y))
-TW_BINARY(Equal, truth(aie::eq(x, y)))
-TW_BINARY(Less, truth(aie::lt(x, y)))
-TW_BINARY(LessEqual, truth(aie::le(x, y)))
+TW_COMPARISON(Equal, aie::eq)
+TW_COMPARISON(Less, aie::lt)
+TW_COMPARISON(LessEqual, aie::le)
 
 TW_FUNCTION(Where, (const Of<uint8>& condition, const Of<T>& x, const Of<T>& y),
             aie::select(y, x, aie::gt(condition, all(uint8(0)))))
 
+#undef TW_COMPARISON
 #undef TW_BINARY
 #undef TW_UNARY
 #undef TW_FUNCTION

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from tilewright.hardware.aie.devices import Device
 from tilewright.ir import Array, DType, Graph, Node, Overflow, ops
 from tilewright.ir.ops import Fn, integer
 from tilewright.targets.aie.families.epilogue import ROUNDING_MODES
@@ -43,13 +44,19 @@ _ON_INTEGERS = {
     Fn.WHERE,
 }
 _FLOAT_CYCLES = {
-    Fn.MUL: 6, Fn.PRELU: 9, Fn.SIGN: 5, Fn.ROUND: 8, Fn.FLOOR: 14, Fn.CEIL: 16, Fn.RECIPROCAL: 40, Fn.DIV: 46,
-    Fn.EXP: 50, Fn.SQRT: 70, Fn.RSQRT: 64, Fn.SIN: 70, Fn.COS: 70, Fn.SIGMOID: 90, Fn.SILU: 96, Fn.LOG: 110,
-    Fn.GELU_TANH: 120, Fn.TANH: 130, Fn.SOFTPLUS: 150, Fn.GELU: 150, Fn.ERF: 170, Fn.POW: 200,
+    Fn.MUL: 18, Fn.PRELU: 21, Fn.SIGN: 5, Fn.ROUND: 8, Fn.FLOOR: 14, Fn.CEIL: 16, Fn.RECIPROCAL: 40,
+    Fn.DIV: 58, Fn.EXP: 50, Fn.SQRT: 70, Fn.RSQRT: 64, Fn.SIN: 70, Fn.COS: 70, Fn.SIGMOID: 90, Fn.SILU: 96,
+    Fn.LOG: 110, Fn.GELU_TANH: 120, Fn.TANH: 130, Fn.SOFTPLUS: 150, Fn.GELU: 150, Fn.ERF: 170, Fn.POW: 200,
+    Fn.EQUAL: 9, Fn.LESS: 9, Fn.LESS_EQUAL: 9,
 }  # fmt: skip
 """For 16 lanes of float. The same functions of bfloat16 take about two thirds of it."""
-_EXACT = {Fn.DIV: ("ExactDiv", 88), Fn.SQRT: ("ExactSqrt", 112), Fn.POW: ("ExactPow", 290)}
+_EXACT = {Fn.DIV: ("ExactDiv", 98), Fn.SQRT: ("ExactSqrt", 112), Fn.POW: ("ExactPow", 290)}
 """The steps and the cycles of the forms that get a whole result right to the last bit of a float."""
+_MODEST = 2.0**63
+"""Floats below this multiply with no guard against overflow; see `product.h`."""
+_WITHIN_ONE = {Fn.SIGMOID, Fn.TANH, Fn.ERF, Fn.SIN, Fn.COS, Fn.SIGN}
+_MOST_STEPS = 2.0**21
+"""`Quantize` rounds by adding a constant, which is exact up to twice this."""
 _JUMPING = {Fn.FLOOR, Fn.CEIL, Fn.ROUND, Fn.EQUAL, Fn.LESS, Fn.LESS_EQUAL}
 
 
@@ -73,10 +80,10 @@ class Table:
 
     entries: Array
 
-    @property
-    def words(self) -> Array:
-        """Four look-ups at once need every 128 bits stored twice in a row."""
-        return np.repeat(self.entries.ravel().view(np.int32).reshape(-1, 4), 2, axis=0).ravel()
+    def words(self, device: Device) -> Array:
+        """Parallel look-ups need every row of a memory bank stored twice."""
+        rows = self.entries.ravel().view(np.int32).reshape(-1, device.table_row_bytes // 4)
+        return np.repeat(rows, 2, axis=0).ravel()
 
 
 @dataclass(frozen=True, eq=False)
@@ -177,6 +184,26 @@ def _meets_a_jump(node: Node, graph: Graph) -> bool:
     return any(map(jumps, graph.users[node]))
 
 
+def _is_modest(node: Node) -> bool:
+    """Whether a float is sure to be below `_MODEST` in magnitude, or NaN."""
+    if node.constant is not None:
+        return bool((np.abs(node.constant) < _MODEST).all())
+    match node.op:
+        case ops.Reshape() | ops.Transpose() | ops.Slice() | ops.Broadcast():
+            return _is_modest(node.inputs[0])
+        case ops.Cast():
+            return not node.inputs[0].dtype.is_float or _is_modest(node.inputs[0])
+        case ops.Elementwise(fn):
+            return fn in _WITHIN_ONE
+        case ops.Normalize():
+            return all(x.scalar is not None and abs(x.scalar) <= 1 for x in node.inputs[1:])
+        case ops.Dequantize():
+            codes = node.inputs[0]
+            is_finite = codes.dtype.is_integer or codes.dtype is DType.F8E4M3FN
+            return bool(is_finite and codes.quant and max(codes.quant.scales) * 2.0**32 < _MODEST)
+    return isinstance(node.op, ops.Softmax)
+
+
 def _step(node: Node, graph: Graph, computed: dict[Node, Step]) -> Step | None:
     op = node.op
     if not isinstance(op, OPS) or any(
@@ -188,6 +215,8 @@ def _step(node: Node, graph: Graph, computed: dict[Node, Step]) -> Step | None:
     match op:
         case ops.Elementwise(fn) if fn in _EXACT and node.dtype is DType.F32 and _meets_a_jump(node, graph):
             return _apply(_EXACT[fn][0], *operands, cycles=_EXACT[fn][1])
+        case ops.Elementwise(Fn.MUL) if node.dtype is DType.F32:
+            return _product(*operands, is_modest=all(map(_is_modest, node.inputs)))
         case ops.Elementwise(fn):
             return _function(fn, node.inputs[-1].dtype, operands)
         case ops.Broadcast():
@@ -240,10 +269,20 @@ def _function(fn: Fn, dtype: DType, operands: Sequence[Argument]) -> Step | None
         known = fn is not Fn.REM and dtype in (DType.BF16, DType.F32)
         cycles = float(_FLOAT_CYCLES.get(fn, 3))
         if dtype is DType.BF16:
-            cycles = 2 * cycles / 3 + 2 if cycles > 9 else 2
+            cycles = 2 if cycles <= 9 or fn in (Fn.MUL, Fn.PRELU) else 2 * cycles / 3 + 2
     else:
         known, cycles = fn in _ON_INTEGERS, 2
     return _apply(fn.value.title().replace("_", ""), *operands, cycles=cycles) if known else None
+
+
+def _product(*factors: Argument, is_modest: bool) -> Step:
+    name, cycles = ("Times", 6) if is_modest else ("Mul", _FLOAT_CYCLES[Fn.MUL])
+    return _apply(name, *factors, cycles=cycles)
+
+
+def _clamped(x: Argument, low: Array | float, high: Array | float) -> Step:
+    above = _apply("Max", x, Values(np.asarray(low, np.float32)), cycles=3)
+    return _apply("Min", above, Values(np.asarray(high, np.float32)), cycles=3)
 
 
 def _convert(x: Argument, source: DType, target: DType) -> Argument:
@@ -262,9 +301,7 @@ def _cast(op: ops.Cast, source: DType, x: Argument) -> Step | None:
     if wraps or (op.saturate and not (source.is_float and op.dtype.is_float)):
         return None
     if op.saturate:
-        x, source = _convert(x, source, DType.F32), DType.F32
-        for name, bound in (("Max", low), ("Min", high)):
-            x = _apply(name, x, Values(np.array(bound, np.float32)), cycles=3)
+        x, source = _clamped(_convert(x, source, DType.F32), low, high), DType.F32
     elif source is op.dtype:
         return None
     converted = _convert(x, source, op.dtype)
@@ -278,16 +315,21 @@ def _quantize(op: ops.Quantize, node: Node, x: Argument) -> Step | None:
     # A product with the inverse may tip a tie, which matters unless x is this kernel's own rounded result.
     is_rounded = isinstance(x, Step) and ops.does_arithmetic(node.inputs[0].op)
     x, inverse = _convert(x, node.inputs[0].dtype, DType.F32), Values(np.asarray(1 / scales, np.float32))
-    if is_rounded or quant.is_power_of_two or op.dtype.is_float:
-        steps = _apply("Mul", x, inverse, cycles=6)
+    # The clamp comes first where it can, so that the product never meets an infinity, such as a mask's.
+    limits = _MOST_STEPS * scales.astype(np.float64)
+    if limits.max() >= _MODEST:
+        steps = _clamped(_product(x, inverse, is_modest=False), -_MOST_STEPS, _MOST_STEPS)
+    elif is_rounded or quant.is_power_of_two or op.dtype.is_float:
+        steps = _product(_clamped(x, -limits, limits), inverse, is_modest=True)
     else:
-        steps = _apply("Quotient", x, Values(scales.astype(np.float32)), inverse, cycles=44)
+        divisor = Values(scales.astype(np.float32))
+        steps = _apply("Quotient", _clamped(x, -limits, limits), divisor, inverse, cycles=42)
     if op.dtype.is_float:
         return _cast(ops.Cast(op.dtype, saturate=True), DType.F32, steps)
     if quant.overflow is Overflow.WRAP or max(-quant.low, quant.high) > 2**20:
         return None
     settings = C_TYPES[op.dtype], ROUNDING_MODES[quant.rounding].text, str(quant.low), str(quant.high)
-    return _apply(Step("Quantize", settings), steps, Values(zero_points.astype(np.int32)), cycles=14)
+    return _apply(Step("Quantize", settings), steps, Values(zero_points.astype(np.int32)), cycles=8)
 
 
 def _dequantize(node: Node, x: Argument) -> Step:
@@ -297,7 +339,8 @@ def _dequantize(node: Node, x: Argument) -> Step:
     if codes.dtype.is_integer:
         x = _apply("Centered", x, Values(zero_points.astype(np.int32)), cycles=2)
     whole = _convert(x, DType.I32 if codes.dtype.is_integer else codes.dtype, DType.F32)
-    real = _convert(_apply("Mul", whole, Values(scales.astype(np.float32)), cycles=6), DType.F32, node.dtype)
+    scaled = _product(whole, Values(scales.astype(np.float32)), is_modest=_is_modest(node))
+    real = _convert(scaled, DType.F32, node.dtype)
     assert isinstance(real, Step)
     return real
 

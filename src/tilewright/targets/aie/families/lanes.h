@@ -61,6 +61,17 @@ TW_ALWAYS inline aie::vector<To, N> as(const aie::vector<From, N>& x) {
     }
 }
 
+// sums + a b. AMD's aie::mac for AIE-MLv2 does not compile with 64-bit sums of two 16-bit factors.
+template <class Tag, unsigned N, class A, class B>
+TW_ALWAYS inline aie::accum<Tag, N> mac(const aie::accum<Tag, N>& sums, const aie::vector<A, N>& a,
+                                        const aie::vector<B, N>& b) {
+    if constexpr (__AIE_ARCH__ == 22 && std::is_same_v<Tag, acc64> && sizeof(A) <= 2 && sizeof(B) <= 2) {
+        return aie::add(sums, aie::mul<acc64>(a, b));
+    } else {
+        return aie::mac(sums, a, b);
+    }
+}
+
 // round(sums / 2^shift), in a mode that need not be the tile's.
 template <class T, aie::rounding_mode kMode, unsigned N>
 TW_ALWAYS inline aie::vector<T, N> shifted(const aie::accum<acc64, N>& sums, int shift) {

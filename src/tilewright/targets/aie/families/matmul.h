@@ -33,7 +33,7 @@ TW_ALWAYS inline aie::mask<Size> first_columns() {
 template <class P, class Left, class Right, class ZeroPoints, class Bias>
 inline void matmul(const Left* __restrict a, const Right* __restrict b, ZeroPoints zero_points, Bias bias,
                    const int32* scaling, typename P::Result* __restrict y) {
-    using Product = aie::mmul<P::kM, P::kK, P::kN, Left, Right, typename P::Sum>;
+    using Product = MatrixProduct<P, Left, Right>;
     using Sums = aie::accum<typename P::Sum, Product::size_C>;
     constexpr unsigned kRows = P::kRows / P::kM, kColumns = P::kWidth / P::kN;
     constexpr unsigned kWholeSteps = P::kDepth / P::kK, kRest = P::kDepth % P::kK,

@@ -28,7 +28,7 @@ TW_ALWAYS inline RowSums sums_row_by_row(const Code* x, int32* partials) {
         rows::along<P::kCount, N>([&](unsigned column, auto inside) TW_ALWAYS {
             const auto codes = inside(aie::load_v<N>(x + row * P::kWidth + column), aie::zeros<Code, N>());
             sums = aie::mac(sums, codes, aie::broadcast<Code, N>(1 << kHalfFraction<P>));
-            squares = aie::mac_square(squares, codes);
+            squares = lanes::mac(squares, codes, codes);
         });
         aie::store_v(plain + row * kCount, rows::folded(sums));
         if constexpr (kBytes) {
@@ -188,7 +188,7 @@ inline void standardize(const Code* __restrict x, const int32* settings, const i
             rows::finish<P>(formula, firing, first + row, y, [&](unsigned column) TW_ALWAYS {
                 const auto codes = unpacked(aie::load_v<kCount>(x + row * P::kWidth + column));
                 const Words deviation =
-                    aie::mac(start, all(int16(P::kCount)), codes).template to_vector<int32>();
+                    lanes::mac(start, all(int16(P::kCount)), codes).template to_vector<int32>();
                 return rows::product(rows::product(deviation, factor, deviation_shift), root, shift);
             });
         }
@@ -220,7 +220,7 @@ inline void normalize_floats(const T* __restrict x, const int32* settings, const
             }
             const Floats totals = rows::by_row<rows::Sum, P::kGroup>(partials);
             means = P::kExactMean ? math::quotient(totals, all(float(P::kCount)), all(kShare))
-                                  : math::times(totals, all(kShare));
+                                  : math::product<float>(totals, all(kShare));
         }
         for (unsigned row = 0; row < P::kGroup; ++row) {
             const Floats mean = all(means.get(row));
@@ -234,12 +234,19 @@ inline void normalize_floats(const T* __restrict x, const int32* settings, const
 
         const Floats variances = math::plus_product(
             from_words<float>(settings), rows::by_row<rows::Sum, P::kGroup>(partials), all(kShare));
-        const Floats roots = aie::select(math::inverse_root<float>(variances), all(0.0f),
-                                         aie::eq(math::bits(variances), all(math::kInfinityBits)));
+        // A variance that overflows is infinite or NaN, and its row becomes zeros. Clearing one bit of that
+        // row's values keeps the largest from rounding to infinity in the product.
+        const auto fits = math::is_finite(variances);
+        const Floats roots = aie::select(all(0.0f), math::inverse_root<float>(variances), fits);
+        const Words masks = aie::select(all(~(1 << 21)), all(-1), fits);
         for (unsigned row = 0; row < P::kGroup; ++row) {
             const Floats mean = all(means.get(row)), root = all(roots.get(row));
+            const Words kept = all(sizeof(T) == 4 ? masks.get(row) : -1);
             rows::finish<P>(formula, firing, first + row, y, [&](unsigned column) TW_ALWAYS {
-                return as<T>(math::times(aie::sub(values(row, column), mean), root));
+                Floats deviation = aie::sub(values(row, column), mean);
+                if constexpr (sizeof(T) == 4)
+                    deviation = math::from_bits(aie::bit_and(math::bits(deviation), kept));
+                return as<T>(math::times(deviation, root));
             });
         }
     }

@@ -94,7 +94,7 @@ class ByteNorm(_CodeNorm):
         op = self.node.op
         assert isinstance(op, ByteNormalize)
         roots, gain, bias = (np.asarray(operand.constant) for operand in self.node.inputs[1:])
-        table, size = Table(roots), roots.nbytes // 2
+        table = Table(roots).words(self.device)
         shifts = op.mean_shift, op.unit_shift, op.bias_shift, op.shift
         padding = [(0, 0), (0, block.width - self.count)]
         arguments: tuple[Argument, ...] = (
@@ -102,10 +102,10 @@ class ByteNorm(_CodeNorm):
             Constant(
                 "settings",
                 DType.I32,
-                LANES + size,
-                lambda: np.append(self.settings(op.moments, *shifts), table.words),
+                LANES + table.size,
+                lambda: np.append(self.settings(op.moments, *shifts), table),
             ),
-            Constant("copies", DType.I32, size, lambda: table.words),
+            Constant("copies", DType.I32, table.size, lambda: table),
             Constant("channels", DType.I16, 2 * block.width, lambda: np.pad(np.stack([gain, bias]), padding)),
             self.partials(block, DType.I32),
             tables.write,

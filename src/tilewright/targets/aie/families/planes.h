@@ -33,7 +33,7 @@ TW_ALWAYS inline int within(int value, int low, int high) {
     return value < low ? low : value > high ? high : value;
 }
 
-// The lanes from `first` up to `last`, which are not all of them.
+// The lanes from `first` up to `last`, which are fewer than 64.
 template <unsigned Count>
 TW_ALWAYS inline aie::mask<Count> lanes_between(int first, int last) {
     const uint64 bits = ((uint64(1) << (last - first)) - 1) << first;
@@ -43,6 +43,63 @@ TW_ALWAYS inline aie::mask<Count> lanes_between(int first, int last) {
         return aie::mask<Count>::from_uint32(uint32(bits));
     }
 }
+
+// One plane of results, which is filled from its start to its end. AMD's store_unaligned_v is no use for it:
+// that also rewrites what follows the vector, which may be another buffer that a DMA is filling.
+template <class P, unsigned Channels, class T>
+class Results {
+    static constexpr unsigned kPixel = Channels * sizeof(T), kBytes = P::kRows * P::kColumns * kPixel;
+    static constexpr bool kAligned = P::kColumns % P::kM == 0, kMerges = !kAligned && kPixel < 16;
+
+  public:
+    TW_ALWAYS Results(T* y, unsigned plane) : start_(reinterpret_cast<uint8*>(y) + plane * kBytes) {}
+
+    // Sets the words that `store` may load before it has stored them.
+    TW_ALWAYS static void prepare(T* y, unsigned planes) {
+        if constexpr (kMerges) {
+            for (unsigned n = 0; n < planes; ++n)
+                aie::store_v(Results(y, n).last_word(), aie::zeros<uint8, 16>());
+        }
+    }
+
+    template <unsigned Lanes>
+    TW_ALWAYS void store(unsigned pixel, const aie::vector<T, Lanes>& values) const {
+        constexpr unsigned kCount = Lanes * sizeof(T);
+        const Bytes<kCount> bytes = values.template cast_to<uint8>();
+        uint8* const to = start_ + pixel * kPixel;
+        if constexpr (kMerges) {
+            merge(to, bytes);
+        } else {
+            constexpr unsigned kPiece = kAligned || kPixel > kCount ? kCount : kPixel;
+            unrolled<kCount / kPiece>([&](unsigned n) TW_ALWAYS {
+                aie::store_v(to + n * kPiece, bytes.template extract<kPiece>(n));
+            });
+        }
+    }
+
+  private:
+    TW_ALWAYS static unsigned past_word(const uint8* at) { return reinterpret_cast<uintptr_t>(at) % 16; }
+    TW_ALWAYS uint8* last_word() const { return start_ + kBytes - 1 - past_word(start_ + kBytes - 1); }
+
+    // Stores whole words of 16 bytes. What follows the vector is stored later, unless it is the next plane's.
+    template <unsigned Count>
+    TW_ALWAYS void merge(uint8* to, const Bytes<Count>& bytes) const {
+        const unsigned past = past_word(to);
+        uint8* const first = to - past;
+        const Bytes<Count> turned = aie::shuffle_up_rotate(bytes, past);
+        const Bytes<16> ends = turned.template extract<16>(0);
+        const Bytes<16> before = aie::load_v<16>(past ? first : last_word()),
+                        after = aie::load_v<16>(last_word());
+        const aie::mask<16> is_head = lanes_between<16>(past, 16);
+        aie::store_v(past ? first + Count : first, aie::select(ends, after, is_head));
+        aie::store_v(first, aie::select(before, ends, is_head));
+        unrolled<Count / 16 - 1>([&](unsigned n) TW_ALWAYS {
+            aie::store_v(first + 16 * (n + 1), turned.template extract<16>(n + 1));
+        });
+    }
+
+    uint8* start_;
+};
 
 // The words of a tile's `place`. A DMA brings a part of the image that the first window need not start in.
 enum Place { kTop, kLeft, kRowsSkipped, kColumnsSkipped, kFill, kPlaceWords };
@@ -60,7 +117,7 @@ TW_ALWAYS inline const uint8* framed(const uint8* __restrict from, const int32* 
     const int top = place[kTop] + firing / P::kColumnSteps % P::kRowSteps * P::kRows * P::kRowStride;
     const int left = place[kLeft] - skipped + firing % P::kColumnSteps * P::kColumns * P::kColumnStride;
     const int first_row = within(-top, 0, P::kFrameRows);
-    const int last_row = within(P::kImageRows - top, first_row, P::kFrameRows);
+    const int last_row = within(P::kImageRows - top, first_row + P::kLeastRows, P::kFrameRows);
     const int first_byte = within(-left, 0, P::kGivenColumns) * P::kPixel;
     const int last_byte = within(P::kImageColumns - left, 0, P::kGivenColumns) * P::kPixel;
     const int rows_skipped = place[kRowsSkipped];
@@ -73,7 +130,8 @@ TW_ALWAYS inline const uint8* framed(const uint8* __restrict from, const int32* 
             for (int plane = 0; plane < P::kPlanes; ++plane) {
                 uint8* to = frame + plane * P::kFrameRows * P::kPitch + at;
                 for (int row = 0; row < first_row; ++row) aie::store_v(to + row * P::kPitch, fill);
-                for (int row = first_row; row < last_row; ++row) chess_prepare_for_pipelining {
+                for (int row = first_row; row < last_row; ++row)
+                    chess_prepare_for_pipelining chess_loop_range(P::kLeastRows, P::kFrameRows) {
                         const int given = plane * P::kGivenRows + rows_skipped + row;
                         aie::store_v(to + row * P::kPitch, chunk(from + given * kRowBytes));
                     }
@@ -128,29 +186,25 @@ struct Run {
         return pixels<P::kM, P::kPixel, P::kColumnStride>(plane + window + tap).template cast_to<T>();
     }
 
-    template <unsigned Channels, class T, unsigned Lanes>
-    TW_ALWAYS void store(T* plane, const aie::vector<T, Lanes>& values) const {
-        if constexpr (P::kColumns % P::kM == 0) {
-            aie::store_v(plane + result * Channels, values);
-        } else {
-            aie::store_unaligned_v(plane + result * Channels, values, Channels);
-        }
-    }
-
     unsigned window;  // In bytes from the first one.
     unsigned result;  // In pixels.
 };
 
-// Calls body(down, across) for each tap of the window.
-template <class P, class Body>
+// Calls body(plane, down, across) for each tap of a window over `Planes` planes. Only an innermost loop is
+// pipelined, so there is just one, and a short row of taps is unrolled inside it.
+template <class P, unsigned Planes, class Body>
 TW_ALWAYS inline void each_tap(Body body) {
-    for (unsigned down = 0; down < P::kRowTaps; ++down) {
-        if constexpr (P::kColumnTaps <= 5) {
-            unrolled<P::kColumnTaps>([&](unsigned across) TW_ALWAYS { body(down, across); });
-        } else {
-            for (unsigned across = 0; across < P::kColumnTaps; ++across) body(down, across);
+    constexpr unsigned kTogether = P::kColumnTaps <= 5 ? P::kColumnTaps : 1;
+    unsigned plane = 0, down = 0, across = 0;
+    for (unsigned pass = 0; pass < Planes * P::kRowTaps * P::kColumnTaps / kTogether; ++pass)
+        chess_prepare_for_pipelining {
+            unrolled<kTogether>([&](unsigned n) TW_ALWAYS { body(plane, down, across + n); });
+            const bool ends_row = across + kTogether == P::kColumnTaps;
+            const bool ends_plane = ends_row & (down + 1 == P::kRowTaps);
+            across = ends_row ? 0 : across + kTogether;
+            down = ends_plane ? 0 : down + ends_row;
+            plane += ends_plane;
         }
-    }
 }
 
 }  // namespace tw::planes

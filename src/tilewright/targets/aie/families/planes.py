@@ -98,6 +98,11 @@ class Image:
     def taps(self) -> int:
         return self.down.taps * self.across.taps
 
+    @property
+    def taps_together(self) -> int:
+        """In one pass of the loop of `tw::planes::each_tap`."""
+        return self.across.taps if self.across.taps <= _UNROLLED_TAPS else 1
+
 
 @dataclass(frozen=True)
 class Patch:
@@ -161,10 +166,10 @@ class Patch:
         each = ceil_div(self._chunk, device.load_bytes) + bool(self.given[1] * self.pixel % self._chunk)
         return 20 + chunks * (self._frame_rows * each + 12 * (self._frame_rows > 9))
 
-    def code_bytes(self, per_tap: int, finish: int) -> int:
+    def code_bytes(self, per_tap: int, finish: int, *, is_unrolled: bool = False) -> int:
         """From counts of instructions. A pipelined loop holds each of them three times."""
-        taps = self.image.across.taps
-        return 15 * (per_tap * (taps if taps <= _UNROLLED_TAPS else 1) + finish) + 1000 * self.is_framed
+        taps = self.image.taps if is_unrolled else self.image.taps_together
+        return 15 * (per_tap * taps + finish) + 1000 * self.is_framed
 
     def read(self, shape: Shape, copy: int, first: int, planes: int, lanes: int) -> Walk:
         """The walk that brings a copy `planes` planes of `lanes` channels, from channel `first`."""
@@ -191,7 +196,7 @@ class Patch:
         if not self.is_framed:
             return found | {"kFrameRows": self.given[0], "kPitch": self.given[1] * self.pixel}
         frame = {"kFrameRows": self._frame_rows, "kPitch": self._pitch, "kLead": self._lead}
-        return found | frame | {"kChunk": self._chunk}
+        return found | frame | {"kChunk": self._chunk, "kLeastRows": self._least_rows}
 
     def arguments(
         self, copy: int, planes: int, fill: Array, more: Sequence[int] = ()
@@ -237,6 +242,13 @@ class Patch:
     @property
     def _frame_rows(self) -> int:
         return self.image.down.span(self.rows)
+
+    @property
+    def _least_rows(self) -> int:
+        """The fewest rows of the image that any firing's frame holds: the first's or the last's."""
+        down, cut = self.image.down, self.rows
+        tops = down.corner(cut, 0), down.corner(cut, cut.copies) - cut.size * down.stride
+        return max(0, min(min(down.extent - top, self._frame_rows) - max(-top, 0) for top in tops))
 
     @cached_property
     def _chunk(self) -> int:

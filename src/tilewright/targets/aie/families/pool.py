@@ -6,6 +6,7 @@ from math import gcd
 
 from tilewright.counting import ceil_div, round_up
 from tilewright.hardware.aie.devices import Device
+from tilewright.hardware.aie.timing.constants import CALIBRATED
 from tilewright.ir import DType, Graph, Node, ops
 from tilewright.ir.ops import Reduction
 from tilewright.targets.aie.families.planes import (
@@ -34,6 +35,8 @@ OPS = (ops.Pool,)
 
 _TYPES = (DType.I8, DType.U8, DType.I16, DType.U16, DType.I32, DType.BF16, DType.F32)
 _VECTOR_BYTES = 64
+_UNROLLED_TAPS = 9
+"""The common windows, up to 3 x 3, are straight-line code."""
 
 
 def claim(node: Node, graph: Graph, device: Device) -> Layer | None:
@@ -58,6 +61,10 @@ class Pooling(Layer):
     def geometry(self) -> Hashable:
         return self.kind, self._image, self.inputs[0].shape, self.precision
 
+    @property
+    def _is_unrolled(self) -> bool:
+        return self._image.taps <= _UNROLLED_TAPS
+
     def splits(self, tiles: int) -> Iterable[Split]:
         return routable(self._splits(tiles), self.device)
 
@@ -75,6 +82,7 @@ class Pooling(Layer):
         loads = ceil_div(patch.run * self._pixel * stride, self.device.load_bytes) + 1
         tap = max(loads, 2 * stride if stride <= 2 else 2 * patch.run)
         run = self._image.taps * tap + 1 + 4 * bool(patch.columns.size % patch.run)
+        run += 0 if self._is_unrolled else round(CALIBRATED.loop)
         return PatchSplit(
             copies=patch.copies,
             chains=chains,
@@ -83,7 +91,7 @@ class Pooling(Layer):
             reads=(patch.read_bytes(planes),),
             writes=(planes * patch.results * self._pixel,),
             resident=place_bytes() + patch.frame_bytes(planes),
-            code=patch.code_bytes(2 * tap, 8),
+            code=patch.code_bytes(2 * tap, 8, is_unrolled=self._is_unrolled),
             patch=patch,
             width=width,
         )
@@ -92,12 +100,13 @@ class Pooling(Layer):
         assert isinstance(split, PatchSplit)
         (x,), patch, first = self.inputs, split.patch, chain * split.width
         planes = min(split.width, self._width - first) // CHANNEL_GRAIN
-        # Finite, since what lies past the image's edge may meet a zero weight in the next layer.
-        fill = x.dtype.store([float(x.dtype.bounds[not self._greatest])])
+        # What lies past the image's edge may meet a zero weight in the next layer, which must give zero.
+        bounds = (DType.BF16 if x.dtype.is_float else x.dtype).bounds
+        fill = x.dtype.store([float(bounds[not self._greatest])])
         arguments = (
             Read(x, patch.read(x.shape, copy, first, planes, CHANNEL_GRAIN)),
             *patch.arguments(copy, planes, fill),
             Write(patch.write(self.output.shape, copy, first, planes, CHANNEL_GRAIN)),
         )
-        parameters = {**patch.parameters(planes), "kChannels": CHANNEL_GRAIN, "kGreatest": self._greatest}
-        return Kernel("pool", parameters, arguments)
+        own = {"kChannels": CHANNEL_GRAIN, "kGreatest": self._greatest, "kUnrolled": self._is_unrolled}
+        return Kernel("pool", {**patch.parameters(planes), **own}, arguments)

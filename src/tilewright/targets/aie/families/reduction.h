@@ -24,7 +24,7 @@ class Reducer {
     TW_ALWAYS static auto result(const lanes::Of<Work>& total) {
         if constexpr (P::kMean) {
             constexpr float kShare = 1.0f / P::kCount;
-            return lanes::as<typename P::Total>(math::times(total, lanes::all(kShare)));
+            return lanes::as<typename P::Total>(math::product<typename P::Total>(total, lanes::all(kShare)));
         } else {
             return lanes::as<typename P::Total>(total);
         }
@@ -66,13 +66,14 @@ inline void reduce_columns(const T* __restrict x, const int32* words, Copies cop
     const typename P::Formula formula({words, copies});
 
     for (unsigned row = 0; row < P::kRows; ++row, x += P::kCount * P::kWidth) {
-        rows::finish<P>(formula, firing, row, y, [&](unsigned column) TW_ALWAYS {
+        for (unsigned column = 0; column < P::kWidth; column += lanes::kCount) {
             auto total = Steps::load(x + column);
             for (unsigned n = 1; n < P::kCount; ++n) chess_prepare_for_pipelining {
                     total = P::Combine::of(total, Steps::load(x + n * P::kWidth + column));
                 }
-            return Steps::result(total);
-        });
+            aie::store_v(y + row * P::kWidth + column,
+                         formula({firing, 0, 0, row, column}, Steps::result(total), nullptr));
+        }
     }
 }
 

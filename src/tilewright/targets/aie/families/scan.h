@@ -24,7 +24,7 @@ inline void scan(const T* __restrict drive, const T* __restrict decay, unsigned 
         for (unsigned step = 0; step < P::kSteps; ++step) chess_prepare_for_pipelining {
                 const unsigned at = step * P::kWidth + column;
                 const Floats factor = as<float>(aie::load_v<kCount>(decay + (P::kFixedDecay ? column : at)));
-                h = math::plus_product(as<float>(aie::load_v<kCount>(drive + at)), factor, h);
+                h = aie::add(as<float>(aie::load_v<kCount>(drive + at)), math::product<T>(factor, h));
                 aie::store_v(y + at, as<T>(h));
             }
         aie::store_v(state + column, h);

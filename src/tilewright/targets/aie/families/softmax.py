@@ -47,7 +47,7 @@ class CodeSoftmax(_Softmax):
     def block_kernel(self, block: Block, walk: Walk, tables: Tables) -> Kernel:
         op, exponentials = self.node.op, self.node.inputs[1]
         assert isinstance(op, IntegerSoftmax) and exponentials.constant is not None
-        table, size = Table(exponentials.constant), exponentials.type.nbytes // 2
+        table = Table(exponentials.constant).words(self.device)
 
         def pack() -> Array:
             scalars = [
@@ -55,13 +55,13 @@ class CodeSoftmax(_Softmax):
                 op.shift,
                 op.multiplier,
             ]
-            return np.concatenate([np.resize(np.array(scalars, np.int32), _SCALAR_WORDS), table.words])
+            return np.concatenate([np.resize(np.array(scalars, np.int32), _SCALAR_WORDS), table])
 
         steps = {"kHighest": op.ladder.highest, "kLowest": op.ladder.lowest, "kIterations": op.iterations}
         arguments: tuple[Argument, ...] = (
             Read(self.operand, walk),
-            Constant("constants", DType.I32, _SCALAR_WORDS + size, pack),
-            Constant("copies", DType.I32, size, lambda: table.words),
+            Constant("constants", DType.I32, _SCALAR_WORDS + table.size, pack),
+            Constant("copies", DType.I32, table.size, lambda: table),
             *self.scratch(block, exponentials.dtype, DType.I32),
             tables.write,
         )

@@ -7,7 +7,7 @@ namespace aie {
 
 enum class lut_oor_policy { saturate, truncate };
 
-// Four look-ups at once need two copies of the table, each with every 128 bits stored twice in a row.
+// Four look-ups at once need two copies of the table, each with every row of a bank stored twice.
 template <unsigned ParallelAccesses, class Offset, class Slope = Offset>
 struct lut {
     static_assert(ParallelAccesses == 4, "The device's library implements only aie::lut<4, ...>");
@@ -22,7 +22,8 @@ struct lut {
 
 namespace host {
 
-inline constexpr unsigned table_row_bytes = 16;
+// UG1603, "Lookup Tables and Linear Approximation".
+inline constexpr unsigned table_row_bytes = is_v2 ? 32 : 16;
 
 // Where entry `index` lies in a copy of the table, for one index or a chunk of them.
 template <class Entry, class Index>
@@ -77,11 +78,14 @@ class parallel_lookup {
     static_assert(host::Integer<T>, "parallel_lookup takes integer indices");
 
   public:
-    TW_INLINE parallel_lookup(const Table& table, unsigned step_bits = 0, unsigned bias = 0)
+    TW_INLINE parallel_lookup(const Table& table, unsigned step_bits = 0)
+        : table_(table), step_bits_(step_bits), bias_(0) {}
+
+    TW_INLINE parallel_lookup(const Table& table, unsigned step_bits, unsigned bias)
         : table_(table), step_bits_(step_bits), bias_(bias) {
-        if (bias && !(host::has_sign<T> && host::is_power_of_two(bias))) {
-            twsim::fail("parallel_lookup: a bias needs signed indices, and must be a power of two");
-        }
+        static_assert(host::has_sign<T>, "parallel_lookup takes a bias only with signed indices");
+        if (bias && !host::is_power_of_two(bias))
+            twsim::fail("parallel_lookup: a bias must be a power of two");
     }
 
     template <unsigned Out = 0, unsigned In>

@@ -13,7 +13,8 @@ inline constexpr int operand_kind = Floating<T> ? -int(bits_of<T>) : int(bits_of
 
 struct MatrixShapes {
     int a, b;
-    unsigned accumulator_bits;  // The only lane width that these shapes take, or 0 for either.
+    unsigned tag_bits;  // The only width that the tag may name, or 0 for either.
+    unsigned sum_bits;  // Of the sums, which does not depend on the tag.
     unsigned macs_per_cycle;
     unsigned native_lane_bits;  // Of the instruction that does the work.
     unsigned shapes[9];         // MMKKNN
@@ -22,33 +23,35 @@ struct MatrixShapes {
 // clang-format off
 inline constexpr MatrixShapes matrix_shapes[] = {
 #if __AIE_ARCH__ == 20
-    {8, 4, 32, 512, 32, {41608, 81608, 43208}},
-    {8, 8, 32, 256, 32, {40808, 20808, 80808, 11608, 21608, 41608}},
-    {8, 8, 0, 128, 64, {40804, 41604, 80804}},
-    {16, 8, 0, 128, 32, {40408, 40404, 80404, 80408}},
-    {16, 8, 0, 128, 64, {40804, 20808}},
-    {8, 16, 0, 64, 64, {40408, 40404}},
-    {16, 16, 0, 64, 64, {40404, 20408, 40408}},
-    {16, 16, 0, 64, 32, {40208, 80208, 80108}},
-    {32, 16, 64, 32, 64, {40204, 20408, 40404, 40408, 40108}},
-    {16, 32, 64, 32, 64, {20408, 40404}},
-    {32, 32, 64, 16, 64, {40204, 40404, 80204, 40108, 80108}},
-    {-16, -16, 32, 128, 64, {40804, 80804, 41608, 80808}},
-    {-32, -32, 32, 128 / float_product_steps, 64, {40804, 40104, 40108}},
+    {8, 4, 32, 32, 512, 32, {41608, 81608, 43208}},
+    {8, 8, 32, 32, 256, 32, {40808, 20808, 80808, 11608, 21608, 41608}},
+    {8, 8, 32, 32, 128, 64, {40804, 41604, 80804}},
+    {16, 8, 32, 32, 128, 32, {40408, 40404, 80404, 80408}},
+    {16, 8, 32, 64, 128, 64, {40804, 20808}},
+    {8, 16, 32, 64, 64, 64, {40408, 40404}},
+    {16, 16, 0, 64, 64, 64, {40404, 20408, 40408}},
+    {16, 16, 32, 32, 64, 32, {40208, 80208, 80108}},
+    {32, 16, 64, 64, 32, 64, {40204, 20408, 40404, 40408, 40108}},
+    {16, 32, 64, 64, 32, 64, {20408, 40404}},
+    {32, 32, 64, 64, 16, 64, {40204, 40404, 80204, 40108, 80108}},
+    {-16, -16, 32, 32, 128, 64, {40804, 80804, 41608, 80808}},
+    {-32, -32, 32, 32, 128 / float_product_steps, 64, {40804, 40104, 40108}},
 #else
-    {8, 4, 32, 512, 32, {80808, 41616}},
-    {8, 8, 32, 512, 32, {80808, 40808}},
-    {16, 8, 0, 128, 32, {80208}},
-    {16, 8, 0, 128, 64, {40408, 80408, 40808}},
-    {8, 16, 0, 128, 32, {80208, 40408}},
-    {16, 16, 32, 128, 32, {80208, 40208, 80108}},
-    {16, 16, 64, 128, 64, {40408, 20408}},
-    {32, 16, 64, 64, 64, {40208, 20408, 40408, 40108}},
-    {16, 32, 64, 64, 64, {40408}},
-    {32, 32, 64, 32, 64, {40208, 40404, 40408, 80208, 40108}},
-    {-16, -16, 32, 256, 64, {40808, 80808, 40804, 80108}},
-    {-8, -8, 32, 512, 32, {80808}},
-    {-32, -32, 32, 256 / float_product_steps, 64, {40804}},
+    {8, 4, 32, 32, 512, 32, {80808, 41616}},
+    {8, 8, 32, 32, 512, 32, {80808, 40808}},
+    {16, 8, 32, 32, 128, 32, {80208}},
+    {16, 8, 32, 32, 128, 64, {80408}},
+    {16, 8, 0, 64, 128, 64, {40408, 40808}},
+    {8, 16, 32, 32, 128, 32, {80208}},
+    {8, 16, 32, 64, 128, 32, {40408}},
+    {16, 16, 32, 32, 128, 32, {80208, 40208, 80108}},
+    {16, 16, 0, 64, 128, 64, {40408, 20408}},
+    {32, 16, 64, 64, 64, 64, {40208, 20408, 40408, 40108}},
+    {16, 32, 64, 64, 64, 64, {40408}},
+    {32, 32, 64, 64, 32, 64, {40208, 40404, 40408, 80208, 40108}},
+    {-16, -16, 32, 32, 256, 64, {40808, 80808, 40804, 80108}},
+    {-8, -8, 32, 32, 512, 32, {80808}},
+    {-32, -32, 32, 32, 256 / float_product_steps, 64, {40804}},
 #endif
 };
 // clang-format on
@@ -62,6 +65,24 @@ constexpr MatrixShapes find_shape(int a, int b, unsigned m, unsigned k, unsigned
         }
     }
     return {};
+}
+
+template <unsigned M, unsigned K, unsigned N>
+[[gnu::cold, gnu::noinline]] TW_UNTRACED Lanes<float, M * N> with_split_product(Lanes<float, M * N> sums,
+                                                                                const Lanes<float, M * K> a,
+                                                                                const Lanes<float, K * N> b) {
+    const Split<M * K> left(a);
+    const Split<K * N> right(b);
+    for (const auto [i, j] : kept_terms) add_product<M, K, N>(sums, left.part[i], right.part[j]);
+    return sums;
+}
+
+template <unsigned M, unsigned K, unsigned N>
+TW_LANES void add_float_product(Lanes<float, M * N>& sums, const Lanes<float, M * K>& a,
+                                const Lanes<float, K * N>& b) {
+    const Lanes<float, M * N> before = sums;
+    add_product<M, K, N>(sums, a, b);
+    if (any_extreme(a, b, sums)) sums = with_split_product<M, K, N>(before, a, b);
 }
 
 template <class A, class B>
@@ -88,11 +109,12 @@ class mmul {
                   "Complex aie::mmul is not implemented by the simulator");
     static_assert(found.macs_per_cycle, "The device has no aie::mmul of this shape for these types");
 
-    using ChosenTag = std::conditional_t<std::is_same_v<Tag, accauto> && found.accumulator_bits == 64, acc64,
-                                         host::TagFor<Tag, TypeA, TypeB>>;
+    using NamedTag = host::TagFor<Tag, TypeA, TypeB>;
+    static_assert(!found.tag_bits || found.tag_bits == host::bits_of<typename NamedTag::lane>,
+                  "The device has this aie::mmul shape only with the other accumulator width as its tag");
+
+    using ChosenTag = std::conditional_t<found.sum_bits == 64, acc64, NamedTag>;
     using Lane = typename ChosenTag::lane;
-    static_assert(!found.accumulator_bits || found.accumulator_bits == host::bits_of<Lane>,
-                  "The device has this aie::mmul shape only with the other accumulator width");
 
   public:
     static constexpr unsigned M = Rows, K = Inner, N = Columns;
@@ -123,7 +145,11 @@ class mmul {
     }
 
     TW_INLINE void mac(const vector<TypeA, size_A>& a, const vector<TypeB, size_B>& b) {
-        host::add_product<M, K, N>(sum_.lanes, a.lanes, b.lanes);
+        if constexpr (host::one_of<float, TypeA, TypeB>) {
+            host::add_float_product<M, K, N>(sum_.lanes, a.lanes, b.lanes);
+        } else {
+            host::add_product<M, K, N>(sum_.lanes, a.lanes, b.lanes);
+        }
         constexpr unsigned groups = host::steps(size_C * found.native_lane_bits, host::accumulator_bits);
         constexpr unsigned depth = host::ceil_div(M * K * N, groups * host::most(found.macs_per_cycle, 1u));
         host::trace<host::mac_of<Lane>, groups, depth, host::Share::matrix>(sum_.origin, a.origin, b.origin,

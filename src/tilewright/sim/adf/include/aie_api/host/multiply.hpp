@@ -2,12 +2,10 @@
 #pragma once
 
 #include "accum.hpp"
+#include "float_product.hpp"
 
 namespace aie {
 namespace host {
-
-// A 32-bit float is multiplied as three bfloat16 terms. The vendor compiler's default keeps six products.
-inline constexpr unsigned float_product_steps = 6;
 
 template <class Lane, class A, class B>
 inline constexpr unsigned product_steps = one_of<float, A, B>                    ? float_product_steps
@@ -23,6 +21,9 @@ TW_INLINE constexpr void require_product() {
 template <class Function, class Lane, class A, class B, unsigned N>
 TW_LANES Lanes<Lane, N> multiplied(const Lanes<Lane, N>* start, const Lanes<A, N>& a, const Lanes<B, N>& b) {
     Lanes<Lane, N> result = products<Lane>(a, b);
+    if constexpr (one_of<A, float> && one_of<B, float>) {
+        if (any_extreme(a, b, result)) result = with_extremes_split(result, a, b);
+    }
     if (start) {
         result = each<Function>(*start, result);
     } else if constexpr (one_of<Function, Subtract>) {
@@ -68,6 +69,14 @@ constexpr unsigned lanes_of() {
     }
 }
 
+// AMD's header for AIE-MLv2 has these sums, but they do not compile (API 2026.1, aie2p/mul_acc64.hpp).
+template <class Function, class Tag, class A, class B, unsigned N>
+TW_INLINE accum<Tag, N> accumulate(const accum<Tag, N>& sums, const vector<A, N>& a, const vector<B, N>& b) {
+    static_assert(!(is_v2 && sizeof(typename Tag::lane) == 8 && bits_of<A> <= 16 && bits_of<B> <= 16),
+                  "On AIE-MLv2, mac and msc into acc64 need a 32-bit operand; add aie::mul<acc64> instead");
+    return multiply<Function>(&sums, a, b);
+}
+
 template <class A, class B>
 concept Factors = (requires { A::size(); } || requires { B::size(); });
 
@@ -95,12 +104,12 @@ TW_INLINE auto negmul(const A& a, const B& b) {
 
 template <class Tag, unsigned N, class A, class B>
 TW_INLINE accum<Tag, N> mac(const accum<Tag, N>& acc, const A& a, const B& b) {
-    return host::multiply<host::Add>(&acc, host::operand<N>(a), host::operand<N>(b));
+    return host::accumulate<host::Add>(acc, host::operand<N>(a), host::operand<N>(b));
 }
 
 template <class Tag, unsigned N, class A, class B>
 TW_INLINE accum<Tag, N> msc(const accum<Tag, N>& acc, const A& a, const B& b) {
-    return host::multiply<host::Subtract>(&acc, host::operand<N>(a), host::operand<N>(b));
+    return host::accumulate<host::Subtract>(acc, host::operand<N>(a), host::operand<N>(b));
 }
 
 template <class Tag = accauto, class T, unsigned N>
