@@ -4,7 +4,7 @@ import json
 import math
 import os
 import tomllib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -18,6 +18,7 @@ from tilewright.artifact.archive import is_artifact, read_artifact
 from tilewright.artifact.bundle import Artifact, SourceFacts
 from tilewright.artifact.program import Program
 from tilewright.data.calls import Calls
+from tilewright.data.layout import Column, Columns, described
 from tilewright.data.ranges import value_ranges
 from tilewright.data.sources import open_data
 from tilewright.errors import Problem, Refusal
@@ -54,7 +55,12 @@ def compile(
     optlevel: int = 2,
     batch: int | None = None,
     input_shape: Mapping[str, tuple[int, ...]] | None = None,
+    outputs: Sequence[str] = (),
+    fix_input: Mapping[str, object] | None = None,
     calibrate: object = None,
+    columns: Columns = None,
+    header: bool | None = None,
+    label_column: Column = None,
     quantize: Quantize | None = None,
     auto_cast: AutoCast | None = None,
     auto_cast_type: AutoCastType | None = None,
@@ -72,14 +78,16 @@ def compile(
 ) -> Artifact:
     """Compile a model file or a framework's object. Options are named as the flags of `tilewright compile`.
 
-    `calibrate` is a data file, an array of samples, or a dict of them by input name. Raises Refusal if the
-    model or the options cannot be accepted.
+    `calibrate` is a data file, an array of samples, a dict of them by input name, or an iterable of batches.
+    Raises Refusal if the model or the options cannot be accepted.
     """
     options = Options(
         target=target,
         optlevel=optlevel,
         batch=batch,
         input_shape=input_shape or {},
+        outputs=outputs,
+        fix_input=fix_input or {},
         quantize=quantize,
         auto_cast=auto_cast,
         auto_cast_type=auto_cast_type,
@@ -93,7 +101,7 @@ def compile(
         logical_nc_config=logical_nc_config,
         tensor_parallel=tensor_parallel,
     )
-    source = read_source(model, options, example_inputs, calibrate)
+    source = read_source(model, options, example_inputs, described(calibrate, columns, header, label_column))
     if cache and dump_ir is None:
         return _cached(source, options)
     return _translate(source, options, backend(options).lower, dump_ir)
@@ -105,7 +113,12 @@ def read_source(
     if isinstance(model, str | os.PathLike) and is_artifact(model):
         raise Refusal("is a compiled artifact", "Give the model that it was compiled from.", os.fspath(model))
     imported = frontends.read_model(
-        model, batch=options.batch, input_shape=options.input_shape, example_inputs=example_inputs
+        model,
+        batch=options.batch,
+        input_shape=options.input_shape,
+        example_inputs=example_inputs,
+        outputs=options.outputs,
+        fix_input=options.fix_input,
     )
     with step("Simplifying the graph"):
         canonical = name_every_node(passes.canonicalize(imported))
