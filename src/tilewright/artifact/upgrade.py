@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tilewright.artifact import format1, format1_aie
+from tilewright.artifact import format1, format1_aie, format1_neuron
 from tilewright.ir import Array
 
 FORMAT_VERSION = 2
@@ -33,6 +33,8 @@ def _from_format1(contents: Contents) -> None:
     format1.validate(contents.manifest, contents.plan, contents.graphs.values())
     if (target := contents.manifest["options"]["target"]) in format1.AIE_TARGETS:
         format1_aie.mend(target, contents.graphs["ir.json"], contents.sources, contents.arrays)
+    else:
+        contents.sources, contents.plan = format1_neuron.mended(contents.sources, contents.plan)
 
 
 _UPGRADES: Mapping[int, Callable[[Contents], None]] = {1: _from_format1}
