@@ -64,6 +64,23 @@ def test_a_full_disk_is_a_refusal_and_leaves_no_entry():
     assert cache.entries() == []
 
 
+def test_a_home_that_cannot_be_written_gives_a_cache_for_this_process_alone(tmp_path):
+    (tmp_path / "home").touch()  # Permissions would not stop the superuser.
+    (tmp_path / "temporary").mkdir()
+    environment = {"HOME": tmp_path / "home", "TMPDIR": tmp_path / "temporary"}
+    environment |= {"TILEWRIGHT_CACHE": "", "XDG_CACHE_HOME": ""}
+    command = [sys.executable, "-c", FILL, "whole"]
+    done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
+    assert (done.stdout, done.stderr.count("Set TILEWRIGHT_CACHE")) == ("built\nsecond half\n", 1)
+    assert os.listdir(tmp_path / "temporary") == []
+
+
+def test_a_chosen_folder_that_cannot_be_written_is_refused(tmp_path):
+    (tmp_path / "tilewright").touch()
+    with pytest.raises(Refusal, match="set TILEWRIGHT_CACHE"):
+        fetch("key")
+
+
 def test_the_least_recently_used_entries_make_room(monkeypatch):
     monkeypatch.setenv("TILEWRIGHT_CACHE_MB", "1")
     for age, key in enumerate(["oldest", "older"]):

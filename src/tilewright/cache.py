@@ -4,13 +4,17 @@ An entry is built under a lock in a scratch folder and renamed into place with a
 a kill leaves no entry and a damaged entry is built again.
 """
 
+import atexit
+import functools
 import hashlib
 import json
+import logging
 import os
 import shutil
+import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,7 +24,10 @@ from tilewright.errors import Refusal
 from tilewright.files import writing
 from tilewright.progress import step
 
+_log = logging.getLogger(__name__)
+
 DEFAULT_LIMIT_MB = 4096
+_SUBFOLDER = Path("tilewright", "entries")
 _CHECKSUMS = ".checksums.json"
 _SCRATCH = ".part"
 _LOCK = ".lock"
@@ -40,8 +47,28 @@ class Entry:
 
 def root() -> Path:
     """Our own folder. It is a subfolder of the chosen one, so clearing it never touches the user's files."""
-    chosen = os.environ.get("TILEWRIGHT_CACHE") or os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    return Path(chosen).absolute() / "tilewright" / "entries"
+    if chosen := os.environ.get("TILEWRIGHT_CACHE"):
+        return Path(chosen).absolute() / _SUBFOLDER
+    return _default_root(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
+
+
+@functools.cache
+def _default_root(caches: str) -> Path:
+    """Nobody asked for a cache, so where none can be kept, one that ends with the process will do."""
+    folder = Path(caches).absolute() / _SUBFOLDER
+    with suppress(OSError):
+        # `expanduser` leaves the tilde if the user has no home.
+        if not caches.startswith("~"):
+            folder.mkdir(parents=True, exist_ok=True)
+            if os.access(folder, os.W_OK):
+                return folder
+    _log.warning(
+        "%s cannot be written, so nothing is cached for later runs. Set TILEWRIGHT_CACHE to another folder.",
+        caches,
+    )
+    temporary = tempfile.mkdtemp(prefix="tilewright-")
+    atexit.register(shutil.rmtree, temporary, ignore_errors=True)
+    return Path(temporary)
 
 
 def limit_bytes() -> int:
