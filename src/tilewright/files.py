@@ -1,12 +1,13 @@
 """Opening users' files, and writing ours so that each appears whole or not at all and nothing is lost."""
 
+import glob
 import os
 import secrets
 import shutil
 import struct
 import zlib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path, PureWindowsPath
 from typing import BinaryIO
 from zipfile import BadZipFile
@@ -17,6 +18,10 @@ StrPath = str | os.PathLike[str]
 
 DAMAGED_ARCHIVE = (BadZipFile, EOFError, OSError, RuntimeError, ValueError, struct.error, zlib.error)
 """What the zipfile module raises on bad bytes."""
+
+_SCRATCH_STEM_CHARACTERS = 48
+"""At four bytes each, these and the rest of a scratch name fit the usual limit of 255 bytes."""
+_OPEN_FILES = Path("/proc/self/fd")
 
 
 def open_file(path: StrPath) -> BinaryIO:
@@ -43,8 +48,44 @@ def file_to_write(path: StrPath) -> Path:
     return Path(text)
 
 
-def _scratch_beside(path: Path) -> Path:
-    return path.with_name(f".{path.name[:64]}.{secrets.token_hex(6)}.part")
+def _scratch_in(folder: Path, target: Path) -> Path:
+    """A new name for unfinished work on `target`. What killed processes left of such work is removed."""
+    stem = f".{target.name[:_SCRATCH_STEM_CHARACTERS]}."
+    for leftover in folder.glob(f"{glob.escape(stem)}{'[0-9a-f]' * 12}.part"):
+        with suppress(OSError), _locking(leftover) as is_abandoned:
+            if is_abandoned:
+                (shutil.rmtree if leftover.is_dir() else os.unlink)(leftover)
+    return folder / f"{stem}{secrets.token_hex(6)}.part"
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[int]:
+    descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def _locking(path: Path) -> Iterator[bool]:
+    """Whether we got the lock that marks work as under way. Without locks, no leftover is ever removed."""
+    is_ours = False
+    with ExitStack() as stack:
+        with suppress(OSError, ImportError):
+            import fcntl
+
+            fcntl.flock(stack.enter_context(_opened(path)), fcntl.LOCK_EX | fcntl.LOCK_NB)
+            is_ours = True
+        yield is_ours
+
+
+def _nameless_file(folder: Path) -> BinaryIO | None:
+    """A file that vanishes with the process, however that ends, until it is linked. Linux has these."""
+    if hasattr(os, "O_TMPFILE") and _OPEN_FILES.is_dir():
+        with suppress(OSError):
+            return open(os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o666), "wb")
+    return None
 
 
 @contextmanager
@@ -62,19 +103,24 @@ def writing(
 def atomic_file(path: StrPath) -> Iterator[BinaryIO]:
     """A stream whose bytes replace `path` only if the block finishes."""
     target = Path(os.path.realpath(file_to_write(path)))
-    if target.exists() and not target.is_file():
-        raise Refusal("is not a regular file", "Name a file to write.", os.fspath(path))
-    scratch = _scratch_beside(target)
     with writing(path):
+        if target.exists() and not target.is_file():
+            raise Refusal("is not a regular file", "Name a file to write.", os.fspath(path))
         target.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with scratch.open("xb") as stream:
+        scratch, nameless = _scratch_in(target.parent, target), _nameless_file(target.parent)
+        with ExitStack() as stack:
+            stack.callback(scratch.unlink, missing_ok=True)
+            with nameless or scratch.open("xb") as stream:
+                if not nameless:
+                    stack.enter_context(_locking(scratch))
                 yield stream
                 stream.flush()
                 os.fsync(stream.fileno())
+                if nameless:
+                    with _opened(_OPEN_FILES) as open_files:
+                        os.link(str(stream.fileno()), scratch, src_dir_fd=open_files)
+                    stack.enter_context(_locking(scratch))
             scratch.replace(target)
-        finally:
-            scratch.unlink(missing_ok=True)
 
 
 def write_file(path: StrPath, content: bytes | str) -> None:
@@ -106,30 +152,47 @@ def fill_folder(folder: Path, files: Mapping[str, bytes | str]) -> None:
 
 
 def write_folder(path: StrPath, files: Mapping[str, bytes | str], *, overwrite: bool = False) -> None:
-    """Create a folder at once. With `overwrite`, replace these files in an occupied one and keep the rest."""
+    """Write all the files or none. With `overwrite`, replace them in an occupied folder; the rest stays."""
     target = Path(os.path.realpath(path))
     with writing(path):
-        if target.exists():
-            if not target.is_dir():
-                raise Refusal("is a file, not a folder", "Name a new or empty folder.", os.fspath(path))
-            if any(target.iterdir()) and not overwrite:
-                raise Refusal(
-                    "is not empty",
-                    "Name a new or empty folder, or pass --force to overwrite.",
-                    os.fspath(path),
-                )
-            # Renaming over the folder would pull it from under a shell that stands in it.
-            for destination, content in [(inside(target, name), data) for name, data in files.items()]:
-                write_file(destination, content)
-            return
-        scratch = _scratch_beside(target)
+        exists = target.exists()
+        if exists and not target.is_dir():
+            raise Refusal("is a file, not a folder", "Name a new or empty folder.", os.fspath(path))
+        # Renaming over a folder would pull it from under a shell that stands in it.
+        scratch = _scratch_in(target if exists else target.parent, target)
+        if exists and any(target.iterdir()) and not overwrite:
+            fix = "Name a new or empty folder, or pass --force to overwrite."
+            raise Refusal("is not empty", fix, os.fspath(path))
         scratch.mkdir(parents=True)
         try:
-            fill_folder(scratch, files)
-            scratch.rename(target)
+            with _locking(scratch):
+                (scratch / "new").mkdir()
+                fill_folder(scratch / "new", files)
+                if exists:
+                    _move_into(target, scratch, files)
+                else:
+                    (scratch / "new").rename(target)
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
 
 
+def _move_into(target: Path, scratch: Path, names: Iterable[str]) -> None:
+    """Move the files from `scratch/new`. If one cannot be moved, put back all that was there."""
+    with ExitStack() as undo:
+        for number, name in enumerate(names):
+            destination = inside(target, name).resolve()
+            for folder in reversed(destination.parents):
+                if not folder.is_dir():
+                    folder.mkdir()
+                    undo.callback(folder.rmdir)
+            if destination.is_file():
+                undo.callback(destination.rename(scratch / str(number)).replace, destination)
+            elif destination.exists():
+                raise Refusal("is not a regular file", "Move it, or name another folder.", str(destination))
+            undo.callback((scratch / "new" / name).rename(destination).unlink)
+        undo.pop_all()
+
+
 def _encoded(content: bytes | str) -> bytes:
-    return content.encode() if isinstance(content, str) else content
+    """Text may quote a file's name, whose bytes need not be UTF-8."""
+    return content.encode(errors="backslashreplace") if isinstance(content, str) else content

@@ -26,7 +26,7 @@ REFUSED, OUR_BUG, INTERRUPTED, PIPE_CLOSED = 2, 70, 130, 141
 
 _FAULTS_OF_THE_MACHINE = (
     errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EMFILE,
-    errno.ENAMETOOLONG, errno.ELOOP,
+    errno.ENFILE, errno.EFBIG, errno.ENAMETOOLONG, errno.ELOOP, errno.EILSEQ, errno.ESTALE, errno.ENOMEM,
 )  # fmt: skip
 
 
@@ -36,7 +36,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         args = _parse(list(sys.argv[1:] if argv is None else argv))
         debug = args.verbose <= logging.DEBUG
         if argv is None:
-            signal.signal(signal.SIGTERM, _interrupt)
+            for number in (signal.SIGTERM, signal.SIGHUP):
+                if signal.getsignal(number) is not signal.SIG_IGN:  # As nohup leaves it.
+                    signal.signal(number, _interrupt)
         if logfile := getattr(args, "logfile", None):
             arguments.require_apart(Path(logfile), *vars(args).values())
         with terminal.reporting(args.verbose, logfile):
