@@ -1,7 +1,9 @@
 """Where a graph lies on the array, as far as timing cares: distances, and which buffers share a bank."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
+from tilewright.counting import ceil_div
 from tilewright.hardware.aie.allocation import allocate
 from tilewright.hardware.aie.devices import Device
 from tilewright.hardware.aie.netlist import (
@@ -74,13 +76,11 @@ class Layout:
             spans.append(span(places[half * is_buffer % len(places)], port.size_bytes) if places else stack)
             if is_buffer and len(places) > 1 and self._has_dma(kernel, number):
                 idle_halves.append((places[1 - half], port))
-        in_use = len(numbers)
         traffic = [
-            (bank, port.volume_bytes // len(banks))
+            (numbers[place.tile, bank], port.volume_bytes * size // port.size_bytes)
             for place, port in idle_halves
-            for banks in [span(place, port.size_bytes)[1]]
-            for bank in banks
-            if bank < in_use
+            for bank, size in _bytes_by_bank(place.offset or 0, port.size_bytes, bank_bytes)
+            if (place.tile, bank) in numbers
         ]
         return Banks(bank_bytes, (*spans, stack)), tuple(traffic)
 
@@ -88,3 +88,8 @@ class Layout:
         if number < len(kernel.inputs):
             return Endpoint(kernel.name, number) in self._allocation.inputs
         return Endpoint(kernel.name, number - len(kernel.inputs)) in self._allocation.outputs
+
+
+def _bytes_by_bank(start: int, size: int, bank_bytes: int) -> Iterator[tuple[int, int]]:
+    for bank in range(start // bank_bytes, ceil_div(start + size, bank_bytes)):
+        yield bank, min(start + size, (bank + 1) * bank_bytes) - max(start, bank * bank_bytes)
