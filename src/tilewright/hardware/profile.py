@@ -6,6 +6,7 @@ from typing import Any, Literal
 from tilewright.hardware.timeline import Timeline
 
 Source = Literal["model", "vendor-simulator", "hardware"]
+Span = Literal["from DDR to DDR", "at the array's edge", "for one execution"]
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,13 @@ class Profile:
     interval_us: float
     tops: float
     peak_fraction: float
+    span: Span
+    """Where `system_latency_us` and `samples_per_second` start and stop."""
+    system_latency_us: float
+    samples_per_second: float
+    """A call is one sample, unless it is of a model whose rows are."""
+    roofline_us: float
+    """The larger of the multiply time at peak and the time to move the bytes that must cross DDR or HBM."""
     bottleneck: str
     model_error: str
     """How far the timing model is from published timings, or that it is uncalibrated for this device."""
@@ -37,10 +45,14 @@ class Profile:
     def headline(self) -> list[tuple[str, str]]:
         """The main figures for people to read, each with its label."""
         rate = f"{1e6 / self.interval_us:,.0f} calls a second" if self.interval_us else "no work"
+        system = f"{self.system_latency_us:,.3f} us, and {self.samples_per_second:,.0f} samples a second"
+        where = " at the array's edge" if self.span == "from DDR to DDR" else ""
         rows = [
-            ("latency", f"{self.latency_us:,.3f} us"),
-            ("interval", f"{self.interval_us:,.3f} us ({rate})"),
-            ("throughput", f"{self.tops:.4g} TOPS ({self.peak_fraction:.1%} of peak)"),
+            (self.span, system),
+            ("latency", f"{self.latency_us:,.3f} us{where}"),
+            ("interval", f"{self.interval_us:,.3f} us ({rate}){where}"),
+            ("throughput", f"{self.tops:.4g} TOPS ({self.peak_fraction:.1%} of peak){where}"),
+            ("roofline", f"{self.roofline_us:,.3f} us a call"),
             ("bottleneck", self.bottleneck),
             ("on the host", ", ".join(self.host_ops)),
             ("model error", self.model_error),

@@ -86,6 +86,10 @@ class VitisExecutor(AieExecutor):
             tiles=self.netlist.tiles_used,
             tops=tops,
             peak_fraction=modelled.peak_fraction * modelled.interval_us / float(interval),
+            span="at the array's edge",
+            system_latency_us=float(latency),
+            samples_per_second=1e6 / float(interval),
+            roofline_us=modelled.roofline_us,
             bottleneck="not given by aiesimulator",
             model_error=f"our model gives {modelled.latency_us:.3f} us and {modelled.interval_us:.3f} us",
         )

@@ -61,6 +61,9 @@ class Device:
     memory_rows: int
     memory_dma: Dma
     pl_columns: range
+    ddr_controllers: int
+    controller_gb_per_s: float
+    """The peak of one, from the transfer rate in the board's preset (`Xilinx/XilinxBoardStore`)."""
     unconfirmed: tuple[str, ...]
     """Facts in this table for which no public source was found, in words."""
     tile_dma: Dma = Dma(
@@ -160,6 +163,8 @@ VEK280 = Device(
     memory_rows=2,
     memory_dma=_MEMORY_DMA,
     pl_columns=range(5, 33),
+    ddr_controllers=3,
+    controller_gb_per_s=29.6,
     unconfirmed=("that the 28 columns with a PL interface are the consecutive ones from column 5",),
 )
 
@@ -189,6 +194,8 @@ VEK385 = Device(
     memory_rows=1,
     memory_dma=replace(_MEMORY_DMA, max_padding=(63, 63, 63)),
     pl_columns=range(4, 28),
+    ddr_controllers=5,
+    controller_gb_per_s=34.1,
     unconfirmed=(
         "the clock: 1.05 GHz is published for the slower -2LP part only",
         "the number of memory tiles: one row is assumed, and the part may have two",

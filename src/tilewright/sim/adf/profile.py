@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from tilewright.files import StrPath
 from tilewright.hardware.aie.devices import Device
 from tilewright.hardware.aie.rules import check
-from tilewright.hardware.aie.timing.profile import ITERATIONS, AieProfile, profile
+from tilewright.hardware.aie.timing.profile import ITERATIONS, AieProfile, Workload, profile
 from tilewright.hardware.aie.timing.trace import Traces, read_traces
 from tilewright.progress import step
 from tilewright.sim.adf.faults import SimulationFault
@@ -66,14 +66,12 @@ def profile_simulator(
     simulator: Simulator,
     device: Device,
     inputs: Mapping[str, NDArray[Any]],
-    *,
     operations: int | None = None,
-    host_ops: Sequence[str] = (),
 ) -> AieProfile:
     """`simulator` is in checked mode with its parameters written; `inputs` cover ITERATIONS of its graph."""
     traces = trace_simulator(simulator, inputs)
     with step("Timing the graph"):
-        return profile(simulator.netlist, device, traces, operations=operations, host_ops=host_ops)
+        return profile(simulator.netlist, device, traces, workload=Workload(operations=operations))
 
 
 def trace_simulator(simulator: Simulator, inputs: Mapping[str, NDArray[Any]]) -> Traces:

@@ -28,7 +28,8 @@ from tilewright.hardware.aie.timing.constants import (
     SWITCH_HOP,
     Constants,
 )
-from tilewright.hardware.aie.timing.profile import ITERATIONS, profile
+from tilewright.hardware.aie.timing.profile import ITERATIONS, Workload, profile
+from tilewright.hardware.aie.timing.system import DdrPort, Lane
 from tilewright.hardware.aie.timing.trace import Op, Trace, Traces
 
 FREE = Constants(call=-2 * LOCK_RELEASE, lock=0, loop=0, transfer=0)
@@ -75,7 +76,9 @@ def timed(kernels, links, device=VEK280, constants=FREE, mhz=None, nodes=None, *
 
 def test_latency_adds_every_step_and_the_slowest_sets_the_interval():
     constants = Constants(call=20, lock=7, loop=0, transfer=10)
-    result = timed({kernel("a"): work(1000)}, "x>a a>y", constants=constants, operations=10**6)
+    result = timed(
+        {kernel("a"): work(1000)}, "x>a a>y", constants=constants, workload=Workload(operations=10**6)
+    )
     assert result.interval_cycles == 1000 + 20 + 2 * (7 + LOCK_RELEASE)
     assert result.first_output_cycles == MOVE + result.interval_cycles + 2 * (10 + EDGE)
     assert result.latency_cycles == result.first_output_cycles + MOVE
@@ -182,3 +185,43 @@ def test_the_profile_is_json_and_its_timeline_has_every_firing():
 def test_a_graph_that_never_writes_its_output_is_refused():
     with pytest.raises(Refusal, match="no output to time"):
         timed({kernel("a", outputs=(STREAM,)): work(10)}, "x>a a>y")
+
+
+DDR_LATENCY, PORT_RATE = 256, 14 / 1.25
+"""In the array's cycles, and bytes for each."""
+
+
+def through_ddr(cycles, group=None, **workload):
+    ports = [
+        DdrPort("in", True, (Lane("x", 1024, group),), 4096),
+        DdrPort("out", False, (Lane("y", 1024),), 4096),
+    ]
+    return timed({kernel("a"): work(cycles)}, "x>a a>y", workload=Workload(ddr_ports=ports, **workload))
+
+
+def test_a_call_from_ddr_waits_for_its_description_its_data_and_its_store():
+    result = through_ddr(1000, least_ddr_bytes=2048)
+    expected = result.latency_cycles + 3 * DDR_LATENCY + 1024 / PORT_RATE
+    assert result.system_latency_us * 1250 == pytest.approx(expected)
+    assert result.samples_per_second == pytest.approx(1e6 / result.interval_us)
+    assert result.roofline_us == pytest.approx(2048 / (0.6 * 88.8e3))
+    assert result.span == "from DDR to DDR" and "DDR" not in result.bottleneck
+
+
+def test_short_bursts_make_the_mover_bind():
+    result = through_ddr(1000, group=64)
+    assert 1.25e9 / result.samples_per_second == pytest.approx(16 * DDR_LATENCY + 1024 / PORT_RATE)
+    assert result.bottleneck.startswith("DDR: the mover in moves 1,024 bytes a call at 0.3 GB/s")
+    assert result.interval_cycles == 1000 and result.system_latency_us * 1250 > 17 * DDR_LATENCY + 1000
+
+
+def test_movers_share_their_memory_controller():
+    def rate(controller):
+        ports = [DdrPort("in", True, (Lane("x", 1024),), 1 << 20)]
+        ports += [DdrPort("out", False, (Lane("y", 1024),), 1 << 20, controller)]
+        device = replace(VEK280, controller_gb_per_s=2)
+        return timed({kernel("a"): work(10)}, "x>a a>y", device, workload=Workload(ddr_ports=ports))
+
+    assert rate(0).samples_per_second == pytest.approx(0.6 * 2e9 / 2048)
+    assert rate(1).samples_per_second == pytest.approx(0.6 * 2e9 / 1024)
+    assert "memory controller 0" in rate(0).bottleneck

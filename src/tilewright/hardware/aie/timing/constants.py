@@ -30,8 +30,15 @@ CORE_STREAM_FIFO_BYTES = 64
 DMA_ACCESS_BYTES = 16
 """A tile's DMA takes a bank for one cycle to move this much."""
 
+NOC_PORT_GB_PER_S = 14.0
+"""One master port of the network on chip, in each direction (PG313)."""
+DDR_EFFICIENCY = 0.6
+"""Of a controller's peak: AMD's NoC tuning tutorial gets 53 to 65 % from linear streams, untuned."""
+DDR_LATENCY_PL_CYCLES = 64
+"""From a mover's request to its data or its answer: what HLS assumes (UG1399). No measurement is public."""
+
 MODEL_ERROR = {
     "vek280": "median 6 % on published timings of dense int8 networks, and about 20 % for other kernels, "
-    "mostly too fast; it leaves out the movers and DDR",
+    "mostly too fast; the movers and DDR are uncalibrated",
 }
 UNCALIBRATED = "uncalibrated: no usable timings are published for this device, so it has AIE-ML's latencies"

@@ -42,6 +42,14 @@ class Burst:
     size: int
 
 
+@dataclass(frozen=True, slots=True)
+class Supply:
+    """An input that begins at this cycle, and brings at most so many bytes in each."""
+
+    start: float = 0
+    rate: float = inf
+
+
 @dataclass
 class Activity:
     """What happened, in cycles from the first input word."""
@@ -96,9 +104,10 @@ def play(
     schedules: Mapping[str, Sequence[Schedule]],
     iterations: int,
     constants: Constants,
+    supplies: Mapping[str, Supply] | None = None,
 ) -> Activity:
-    """`schedules` has every firing of each kernel. Inputs arrive as fast as the graph takes them."""
-    return _Engine(netlist, device, layout, schedules, iterations, constants).run()
+    """`schedules` has every firing of each kernel. An input with no supply is as fast as the graph."""
+    return _Engine(netlist, device, layout, schedules, iterations, constants, supplies or {}).run()
 
 
 class _Engine:
@@ -110,7 +119,9 @@ class _Engine:
         schedules: Mapping[str, Sequence[Schedule]],
         iterations: int,
         constants: Constants,
+        supplies: Mapping[str, Supply],
     ) -> None:
+        self.supplies = supplies
         self.netlist, self.device, self.layout = netlist, device, layout
         self.schedules, self.iterations, self.constants = schedules, iterations, constants
         self.activity = Activity({kernel.name: [] for kernel in netlist.kernels})
@@ -270,7 +281,8 @@ class _Engine:
             for sink in sinks
             if sink not in self.receiving
         ]
-        rate = min(self._rate(netlist.nodes[end.node]) for end in (source, *sinks))
+        supply = self.supplies.get(source.node, Supply())
+        rate = min(supply.rate, *(self._rate(netlist.nodes[end.node]) for end in (source, *sinks)))
         bursts = self.activity.bursts.setdefault(source, [])
         if not senders and not receivers:
             return
@@ -291,7 +303,7 @@ class _Engine:
                 now = max(now, self._begun_at(side) - receivers.get(side, 0))
                 left[side] = side.size
             size = min(left.values())
-            start = max(now, 0.0)
+            start = max(now, supply.start)
             now = start + size / rate
             _extend(bursts, Burst(start, now, size))
             for arrivals, delay in outputs:

@@ -1,7 +1,7 @@
 """The modelled profile of a graph on the AI Engine array."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tilewright.errors import Refusal
 from tilewright.hardware.aie.devices import Device
@@ -10,6 +10,7 @@ from tilewright.hardware.aie.timing.bottleneck import bottleneck
 from tilewright.hardware.aie.timing.constants import CALIBRATED, MODEL_ERROR, UNCALIBRATED, Constants
 from tilewright.hardware.aie.timing.run import Run, simulate
 from tilewright.hardware.aie.timing.selection import program_bytes
+from tilewright.hardware.aie.timing.system import DdrPort, sustained_bytes_per_us, time_system
 from tilewright.hardware.aie.timing.trace import Traces
 from tilewright.hardware.profile import Profile, Table
 from tilewright.hardware.timeline import Span, Timeline, Track
@@ -18,6 +19,17 @@ ITERATIONS = 4
 """Enough to leave out the first, and still see both halves of every ping-pong buffer."""
 _PROGRAM_WARNING = 0.8
 _MANY_SCALARS = 32
+
+
+@dataclass(frozen=True, kw_only=True)
+class Workload:
+    """What only the compiler knows of one call."""
+
+    operations: int | None = None
+    """The source model's. Without them the kernels' own matrix products count, padding included."""
+    layer_operations: Mapping[str, int] = field(default_factory=dict)
+    ddr_ports: Sequence[DdrPort] = ()
+    least_ddr_bytes: int = 0
 
 
 @dataclass(frozen=True)
@@ -32,7 +44,7 @@ class LayerUse:
     stall_fraction: float
     """Waiting in mid-firing, for a cascade, a stream or a lock."""
     peak_fraction: float
-    """Of these tiles' multiply rate, padding included."""
+    """Of these tiles' multiply rate. Padding is not counted, where the layer's own work is known."""
     start_cycle: int
     end_cycle: int
     """Of its part in the first call."""
@@ -70,14 +82,11 @@ def profile(
     device: Device,
     traces: Traces,
     *,
-    operations: int | None = None,
-    host_ops: Sequence[str] = (),
+    workload: Workload | None = None,
     constants: Constants = CALIBRATED,
 ) -> AieProfile:
-    """`traces` covers ITERATIONS of the graph, each of which is one call of the model.
-
-    `operations` are the source model's in one call. Without them the kernels' own matrix products count.
-    """
+    """`traces` covers ITERATIONS of the graph, each of which is one call of the model."""
+    workload = workload or Workload()
     run = simulate(netlist, device, traces, ITERATIONS, constants)
     if not run.completions:
         raise Refusal(
@@ -86,26 +95,34 @@ def profile(
     interval, latency = run.interval, run.completions[0]
     macs, cycles_at_peak = sum(run.work.macs.values()), sum(run.work.cycles_at_peak.values())
     warnings = _program_warnings(run) + _spill_warnings(run) + _scalar_warnings(run)
-    if operations is None:
-        operations = 2 * macs // ITERATIONS
+    operations = 2 * macs // ITERATIONS if workload.operations is None else workload.operations
     rate = macs / cycles_at_peak if cycles_at_peak else device.macs_per_cycle["int8", "int8"]
+    multiplying = operations / (2 * rate * device.tiles)
+    moving_us = workload.least_ddr_bytes / sustained_bytes_per_us(device)
+    system = time_system(run, workload.ddr_ports, constants)
     return AieProfile(
         source="model",
         target=device.name,
         latency_us=latency / device.clock_mhz,
         interval_us=interval / device.clock_mhz,
         tops=operations * device.clock_mhz / interval / 1e6,
-        peak_fraction=operations / (2 * rate * device.tiles * interval),
-        bottleneck=bottleneck(run),
+        peak_fraction=multiplying / interval,
+        span="from DDR to DDR" if workload.ddr_ports else "at the array's edge",
+        system_latency_us=system.latency / device.clock_mhz,
+        samples_per_second=1e6 * device.clock_mhz / system.interval,
+        roofline_us=max(multiplying / device.clock_mhz, moving_us),
+        bottleneck=f"{system.limit}; on the array, {bottleneck(run)}" if system.limit else bottleneck(run),
         model_error=MODEL_ERROR.get(device.name, UNCALIBRATED),
-        host_ops=tuple(host_ops),
         warnings=tuple(warnings),
         timeline=_timeline(run),
         latency_cycles=round(latency),
         interval_cycles=round(interval),
         first_output_cycles=round(run.first_output),
         tiles=len(run.layout.cores),
-        layers=tuple(_layer_use(run, layer, names) for layer, names in _layers(run).items()),
+        layers=tuple(
+            _layer_use(run, layer, names, workload.layer_operations.get(layer))
+            for layer, names in _layers(run).items()
+        ),
     )
 
 
@@ -117,17 +134,19 @@ def _layers(run: Run) -> Mapping[str, list[str]]:
     return layers
 
 
-def _layer_use(run: Run, layer: str, kernels: list[str]) -> LayerUse:
+def _layer_use(run: Run, layer: str, kernels: list[str], operations: int | None) -> LayerUse:
     tiles = len({run.layout.tiles[name] for name in kernels})
     available = tiles * run.interval
     firings = [run.activity.firings[name] for name in kernels]
+    at_peak, macs = (sum(each[name] for name in kernels) for each in (run.work.cycles_at_peak, run.work.macs))
+    useful = 1.0 if operations is None or not macs else min(1.0, operations * run.iterations / (2 * macs))
     return LayerUse(
         name=layer,
         tiles=tiles,
         kernel_cycles=round(max(each.cycles for name in kernels for each in run.work.schedules[name])),
         busy_fraction=sum(map(run.busy, kernels)) / available,
         stall_fraction=sum(map(run.stalled, kernels)) / available,
-        peak_fraction=sum(run.work.cycles_at_peak[name] for name in kernels) / run.iterations / available,
+        peak_fraction=useful * at_peak / run.iterations / available,
         start_cycle=round(min(each[0].start for each in firings)),
         end_cycle=round(max(each[max(len(each) // run.iterations, 1) - 1].end for each in firings)),
     )
