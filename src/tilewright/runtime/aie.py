@@ -25,6 +25,7 @@ from tilewright.targets.aie.board.lanes import lane_bytes
 from tilewright.targets.aie.board.project import board_files
 from tilewright.targets.aie.firmware import PACK, UNPACK, load_firmware, time_firmware
 from tilewright.targets.aie.plan import TEST_CALLS, WEIGHTS_FILE, Piece, Plan, Value, host_key, parameter_key
+from tilewright.targets.aie.workload import workload_of
 
 _log = logging.getLogger(__name__)
 
@@ -90,7 +91,9 @@ class AieExecutor:
         return found | {node: outputs[name] for name, node in graph.outputs.items()}
 
     def profile(self, operations: int) -> Profile:
-        return time_firmware(self.simulator(checked=True), self._device, operations)
+        return time_firmware(
+            self.simulator(checked=True), self._device, workload_of(self._program, self.plan, operations)
+        )
 
     def export(self) -> dict[str, str | bytes]:
         arrays = (self._program.weights[parameter_key(port)] for port, _ in self.netlist.parameters())

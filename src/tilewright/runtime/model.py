@@ -112,7 +112,8 @@ class Model:
         artifact, executor = self._loaded
         with step("Profiling"):
             profile = executor.profile(artifact.source.operations)
-        return replace(profile, host_ops=artifact.program.summary.host_ops)
+        rate = profile.samples_per_second * (artifact.source.rows_per_call or 1)
+        return replace(profile, samples_per_second=rate, host_ops=artifact.program.summary.host_ops)
 
     def export(self, folder: StrPath, *, force: bool = False) -> None:
         """Write the sources, ready for the vendor's tools, into a new or empty folder."""

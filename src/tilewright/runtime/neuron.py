@@ -1,6 +1,8 @@
 """Runs and times a Neuron program's emitted kernels on the NKI simulator."""
 
+import math
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property, partial
 from itertools import pairwise
 from pathlib import Path
@@ -11,8 +13,10 @@ import numpy as np
 
 from tilewright.artifact.program import Program
 from tilewright.errors import Refusal
+from tilewright.hardware.neuron.devices import device
 from tilewright.hardware.profile import Profile
-from tilewright.ir import Array, Node
+from tilewright.ir import Array, DType, Node
+from tilewright.ir.traffic import weight_bytes_read
 from tilewright.options import Options
 from tilewright.runtime import neuron_sdk
 from tilewright.sim.nki import Simulator, load_sources
@@ -63,7 +67,10 @@ class NeuronExecutor:
         self._launch(blanks, simulator, trace=False)
         starts = [*self._plan.layers, (self._program.sources["model.py"].count("\n") + 1, "")]
         layers = {n: name for (first, name), (end, _) in pairwise(starts) for n in range(first, end)}
-        return simulator.profile(operations, layers)
+        profile = simulator.profile(operations, layers)
+        # The simulator knows only what the kernels do move, which is more than they must.
+        moving_us = self._least_hbm_bytes() / device(self._options.target).hbm_bytes_per_ns / 1e3
+        return replace(profile, roofline_us=max(profile.latency_us * profile.peak_fraction, moving_us))
 
     def export(self) -> dict[str, str | bytes]:
         return neuron_sdk.package(self._program, self._plan, self._options)
@@ -84,6 +91,12 @@ class NeuronExecutor:
             return list(self._sources.module("host").pack(self._program.plan, inputs))
         except OverflowError as error:
             raise Refusal(str(error), "A NeuronCore has no wider integers.") from error
+
+    def _least_hbm_bytes(self) -> float:
+        """For one rank: the ports, and its share of the weights, read once."""
+        ports = (*self._plan.inputs, *self._plan.outputs)
+        at_ports = sum(math.prod(port.shape) * DType(port.stored).itemsize for port in ports)
+        return at_ports + weight_bytes_read(self._program.graph) / len(self._plan.weights)
 
     def _call(
         self, inputs: Mapping[str, Array], simulator: Simulator, trace: bool = False

@@ -66,12 +66,12 @@ def profile_simulator(
     simulator: Simulator,
     device: Device,
     inputs: Mapping[str, NDArray[Any]],
-    operations: int | None = None,
+    workload: Workload | None = None,
 ) -> AieProfile:
     """`simulator` is in checked mode with its parameters written; `inputs` cover ITERATIONS of its graph."""
     traces = trace_simulator(simulator, inputs)
     with step("Timing the graph"):
-        return profile(simulator.netlist, device, traces, workload=Workload(operations=operations))
+        return profile(simulator.netlist, device, traces, workload=workload)
 
 
 def trace_simulator(simulator: Simulator, inputs: Mapping[str, NDArray[Any]]) -> Traces:

@@ -11,7 +11,7 @@ from tilewright.targets.aie.board.lanes import lane_bytes
 from tilewright.targets.aie.plan import Plan, parameter_key
 
 if TYPE_CHECKING:
-    from tilewright.hardware.aie.timing.profile import AieProfile
+    from tilewright.hardware.aie.timing.profile import AieProfile, Workload
 
 PACK, UNPACK = "tw::host::pack", "tw::host::unpack"
 
@@ -32,7 +32,7 @@ def load_firmware(program: Program, plan: Plan, device: Device, *, checked: bool
     return simulator
 
 
-def time_firmware(checked: Simulator, device: Device, operations: int) -> "AieProfile":
+def time_firmware(checked: Simulator, device: Device, workload: "Workload") -> "AieProfile":
     """No kernel branches on its data, so zeros take as long as anything."""
     from tilewright.hardware.aie.timing.profile import ITERATIONS
     from tilewright.sim.adf.profile import profile_simulator
@@ -41,4 +41,4 @@ def time_firmware(checked: Simulator, device: Device, operations: int) -> "AiePr
     zeros = {
         plio.name: np.zeros(ITERATIONS * sizes[plio.name], np.uint8) for plio in checked.netlist.input_plios
     }
-    return profile_simulator(checked, device, zeros, operations=operations)
+    return profile_simulator(checked, device, zeros, workload)

@@ -8,6 +8,7 @@ from tilewright.counting import round_up
 from tilewright.errors import Refusal
 from tilewright.hardware.aie.devices import device_named
 from tilewright.hardware.aie.netlist import Endpoint
+from tilewright.hardware.aie.timing.profile import Workload
 from tilewright.ir import Graph
 from tilewright.options import Options
 from tilewright.targets.aie.bundles import packed
@@ -82,7 +83,7 @@ def _values(wiring: Wiring) -> tuple[Value, ...]:
 def _simulated(design: Design) -> Estimate:
     program, device = program_of(design), design.wiring.device
     with load_firmware(program, Plan.from_json(program.plan), device, checked=True) as simulator:
-        profile = time_firmware(simulator, device, program.graph.operations)
+        profile = time_firmware(simulator, device, Workload())
     return replace(design.estimate, interval=profile.interval_cycles, latency=profile.latency_cycles)
 
 

@@ -9,6 +9,8 @@ from tilewright.hardware.aie.devices import Device
 from tilewright.hardware.aie.netlist import Netlist, Plio
 from tilewright.targets.aie.emit.text import indented
 
+BURST_BYTES = 4096
+"""As `kBurstLines` in movers.h: the most that one AXI burst may carry."""
 # Twice what one 512-bit DDR port can keep busy: a choice between speed and ports of the NoC.
 _MOST_LANES = 8
 _CONFIGURATION = """\
