@@ -1,24 +1,25 @@
 """Standard error: warnings, errors, and progress on whatever takes more than two seconds."""
 
-import itertools
 import logging
-import os
-import sys
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING
 
 from tilewright import progress
 from tilewright.files import writing
 
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.live import Live
+
 _QUIET_SECONDS = 2.0
+_SECONDS_BETWEEN_FRAMES = 0.15
 _SECONDS_BETWEEN_LOGGED_STEPS = 10.0
-_ERASE_LINE = "\r\x1b[K"
-_RED, _YELLOW = "31", "33"
 
 _writing = threading.RLock()
-_status_is_shown = False
+_status: "Live | None" = None
 
 
 def printable(text: str) -> str:
@@ -27,17 +28,17 @@ def printable(text: str) -> str:
 
 
 def complain(message: str) -> None:
-    _say("error", _RED, message)
+    _say("error", "red", message)
 
 
 @contextmanager
 def undisturbed() -> Iterator[None]:
     """Take the progress line away while something else is printed."""
-    global _status_is_shown
+    global _status
     with _writing:
-        if _status_is_shown:
-            print(_ERASE_LINE, end="", file=sys.stderr, flush=True)
-            _status_is_shown = False
+        if _status:
+            _status.stop()
+            _status = None
         yield
 
 
@@ -73,31 +74,44 @@ def reporting(level: int, logfile: str | None) -> Iterator[None]:
             raise
 
 
-def _is_interactive() -> bool:
-    return sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+def _console() -> "Console":
+    """Imported late, since most commands have nothing to say here."""
+    from rich.console import Console
 
-
-def _columns() -> int:
-    """Of standard error, since standard output may be a pipe. A line that wraps cannot be erased."""
-    try:
-        return os.get_terminal_size(sys.stderr.fileno()).columns or 80
-    except OSError:
-        return 80
+    return Console(stderr=True)
 
 
 def _say(label: str, colour: str, message: str) -> None:
-    coloured = _is_interactive() and not os.environ.get("NO_COLOR")
+    from rich.text import Text
+
     with undisturbed():
-        print(
-            f"\x1b[1;{colour}m{label}:\x1b[0m" if coloured else f"{label}:",
-            printable(message),
-            file=sys.stderr,
+        _console().print(
+            Text.assemble((f"{label}:", f"bold {colour}"), " ", printable(message)), soft_wrap=True
         )
+
+
+def _show_status(console: "Console", text: str, seconds: float) -> None:
+    from rich.live import Live
+    from rich.spinner import Spinner
+    from rich.text import Text
+
+    global _status
+    spinner = Spinner("line")
+    spinner.start_time = 0
+    line = Text.assemble(
+        str(spinner.render(seconds)), f" {seconds:.0f} s  {text}", no_wrap=True, overflow="ellipsis"
+    )
+    with _writing:
+        _status = _status or Live(
+            console=console, auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False
+        )
+        _status.start()
+        _status.update(line, refresh=True)
 
 
 class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        colour = _YELLOW if record.levelno >= logging.WARNING else "39"
+        colour = "yellow" if record.levelno >= logging.WARNING else "default"
         _say(record.levelname.lower(), colour, record.getMessage())
 
 
@@ -122,21 +136,19 @@ class _Ticker(threading.Thread):
             pass
 
     def run(self) -> None:
-        global _status_is_shown
         started = time.monotonic()
         logged_at = started - _SECONDS_BETWEEN_LOGGED_STEPS
         logged = ""
         if not self._shown or self._stopped.wait(_QUIET_SECONDS):
             return
-        for spinner in itertools.cycle("|/-\\"):
+        console = _console()
+        while True:
             text, now = printable(": ".join(self._steps)).replace("\n", " "), time.monotonic()
-            with undisturbed():
-                if text and _is_interactive():
-                    line = f"{spinner} {now - started:.0f} s  {text}"
-                    print(line[: _columns() - 1], end="", file=sys.stderr, flush=True)
-                    _status_is_shown = True
-                elif text and text != logged and now - logged_at >= _SECONDS_BETWEEN_LOGGED_STEPS:
-                    print(f"{text}...", file=sys.stderr, flush=True)
-                    logged, logged_at = text, now
-            if self._stopped.wait(0.15):
+            if text and console.is_interactive:
+                _show_status(console, text, now - started)
+            elif text and text != logged and now - logged_at >= _SECONDS_BETWEEN_LOGGED_STEPS:
+                with undisturbed():
+                    console.out(f"{text}...", highlight=False)
+                logged, logged_at = text, now
+            if self._stopped.wait(_SECONDS_BETWEEN_FRAMES):
                 return
