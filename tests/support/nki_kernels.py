@@ -12,7 +12,7 @@ import nki.collectives as ncc
 import nki.isa as nisa
 import nki.language as nl
 from nki.language import bfloat16, float32, int32, load, uint8, uint16, uint32
-from helpers import hbm, out, psum, tile
+from helpers import hbm, out, private, psum, tile
 """
 HELPERS = """\
 import nki.language as nl
@@ -22,6 +22,10 @@ def psum(rows, columns, dtype=nl.float32):
     return nl.ndarray((rows, columns), dtype, nl.psum)
 def hbm(rows, columns, dtype=nl.float32):
     return nl.ndarray((rows, columns), dtype, nl.shared_hbm)
+def private(value):
+    result = nl.ndarray(value.shape, value.dtype, nl.private_hbm)
+    nl.store(result, value)
+    return result
 def out(value):
     result = nl.ndarray(value.shape, value.dtype, nl.shared_hbm)
     nl.store(result, nl.copy(value) if value.buffer == nl.psum else value)

@@ -54,8 +54,14 @@ def test_functions_have_fp32_accuracy(name):
 
 def test_gated_functions_send_minus_infinity_to_zero():
     x = np.array([[-np.inf, np.inf]], np.float32)
-    for result in run("t = load(x)\nreturn out(nl.gelu(t)), out(nl.silu(t))", x):
-        assert result.tolist() == [[0, np.inf]]
+    gelu, silu, relu = run("t = load(x)\nreturn out(nl.gelu(t)), out(nl.silu(t)), out(nl.relu(t))", x)
+    assert gelu.tolist() == [[0, np.inf]]
+    assert silu.tolist() == relu.tolist() == [[0, np.finfo(np.float32).max]]
+
+
+def test_the_tables_have_special_values_at_zero_and_infinity():
+    log, rsqrt = run("t = load(x)\nreturn out(nl.log(t)), out(nl.rsqrt(t))", np.float32([[0, np.inf]]))
+    assert log.tolist() == [[-np.inf, np.inf]] and rsqrt.tolist() == [[np.finfo(np.float32).max, 0]]
 
 
 def test_an_input_beyond_a_table_gives_nan_and_a_warning():

@@ -1,3 +1,4 @@
+import contextlib
 import threading
 
 import numpy as np
@@ -95,9 +96,8 @@ EVERYONE = "ncc.ReplicaGroup([[0, 1, 2, 3]])"
 )
 def test_collectives(rows, call, expected, lnc):
     simulator = Simulator()
-    results = simulator.call_ranks(
-        kernel(f"r = hbm({rows}, 3)\nncc.{call}\nreturn r"), [(p,) for p in PARTS], lnc=lnc
-    )
+    body = f"x, r = private(x), nl.ndarray((ROWS, 3), float32, nl.hbm)\nncc.{call}\nreturn out(r)"
+    results = simulator.call_ranks(kernel(body, f"ROWS = {rows}\n"), [(p,) for p in PARTS], lnc=lnc)
     np.testing.assert_allclose(results, expected, rtol=1e-6)
     profile = simulator.profile()
     assert profile.cores == 4 * lnc and profile.cc_op_time > 0
@@ -108,7 +108,7 @@ def test_a_collective_waits_for_the_slowest_rank():
         t, r = load(x), hbm(8, 3)
         for _ in range(y):
             nisa.tensor_copy(t, t)
-        ncc.all_reduce([out(t)], [r], ncc.ReplicaGroup([[0, 1]]), nl.add)
+        ncc.all_reduce([private(t)], [r], ncc.ReplicaGroup([[0, 1]]), nl.add)
         return r
     """
     simulator = Simulator()
@@ -121,8 +121,97 @@ def test_a_collective_waits_for_the_slowest_rank():
 def test_ranks_know_their_number_and_must_agree():
     pick = kernel("return out(x.select(0, ncc.rank_id()))")
     np.testing.assert_array_equal(Simulator().call_ranks(pick, [(X,), (X,)]), X)
-    reduce = kernel("ncc.all_reduce([x], [x], ncc.ReplicaGroup([[0, 1]]), nl.add)\nreturn x")
+    reduce = kernel(
+        "x = private(x)\nncc.all_reduce([x], [x], ncc.ReplicaGroup([[0, 1]]), nl.add)\nreturn out(x)"
+    )
     with pytest.raises(KernelError, match="disagree"):
         Simulator().call_ranks(reduce, [(X,), (X[:1],)])
     with pytest.raises(KernelError, match="not among the 1 running"):
         Simulator().call(reduce, X)
+
+
+def on_ranks(body, arguments, lnc=1, release="0.8"):
+    return Simulator(release=release).call_ranks(kernel(body, release=release), arguments, lnc=lnc)
+
+
+@pytest.mark.parametrize(
+    ("src", "dst", "returned", "lnc", "release", "message"),
+    [
+        ("x", "private(x)", "out(d)", 2, "0.6", "cannot read an input"),
+        ("private(x)", "x", "out(d)", 2, "0.8", "cannot write an input"),
+        ("out(x)", "out(x)", "s", 2, "0.8", "cannot read an output"),
+        ("private(x)", "out(x)", "d", 1, "0.7", "cannot write an output"),
+        ("private(x)", "out(x)", "d", 1, "0.8", None),
+        ("out(x)", "private(x)", "out(d)", 1, "0.7", "a source cannot be in shared HBM"),
+        ("private(x)", "out(x)", "out(d)", 1, "0.8", "only with NKI_LNC1_SHARED_HBM=1"),
+        ("out(x)", "out(x)", "out(d)", 1, "0.6", None),
+        ("out(x)", "out(x)", "out(d)", 2, "0.8", None),
+    ],
+)
+def test_where_a_collective_s_tensors_may_lie(src, dst, returned, lnc, release, message):
+    body = f"s, d = {src}, {dst}\nncc.all_reduce([s], [d], {EVERYONE}, nl.add)\nreturn {returned}"
+    with pytest.raises(KernelError, match=message) if message else contextlib.nullcontext():
+        np.testing.assert_allclose(on_ranks(body, PARTS[:, None], lnc, release)[1], PARTS.sum(0), rtol=1e-6)
+
+
+def test_replica_groups_from_a_partition():
+    body = "return x, [ncc.ReplicaGroup.from_partition_op(4, op, 2).value for op in ncc.rg_partition_op]"
+    assert run(body, X)[1] == [((0, 1), (2, 3)), ((0, 2), (1, 3)), ((0, 1), (2, 3))]
+
+
+VARIABLE = """
+    src, dst, table = private(x), private(nl.zeros((1, 6), float32)), private(y)
+    arguments = [src], [dst], ncc.ReplicaGroup([[0, 1]]), table
+    {}
+    return out(dst), out(table)
+"""
+SENT = np.float32([[[1, 2, 3, 4]], [[5, 6, 7, 8]]])
+TABLES = np.uint32([[[1, 3], [0, 1], [9, 9], [5, 0]], [[2, 0], [2, 0], [9, 9], [1, 0]]])
+
+
+@pytest.mark.parametrize(
+    ("call", "received", "counts"),
+    [
+        ("ncc.all_to_all_v(*arguments)", [[1, 0, 0, 7, 8, 0], [2, 3, 4, 0, 0, 0]], [[1, 2], [3, 0]]),
+        (
+            "ncc.all_to_all_v_trigger(ncc.all_to_all_v_prepare(*arguments, True, has_rdispls=True))",
+            [[7, 8, 0, 0, 0, 1], [0, 2, 3, 4, 0, 0]],
+            [[9, 9], [9, 9]],
+        ),
+        ("ncc.all_gather_v(*arguments)", [[1, 0, 0, 7, 8, 0]] * 2, [[1, 2]] * 2),
+    ],
+)
+def test_collectives_of_variable_length(call, received, counts):
+    results = on_ranks(VARIABLE.format(call), list(zip(SENT, TABLES, strict=True)))
+    assert [dst[0].tolist() for dst, _ in results] == received
+    assert [table[2].tolist() for _, table in results] == counts
+
+
+@pytest.mark.parametrize(
+    ("call", "scale", "message"),
+    [
+        ("ncc.all_gather_v_prepare(*arguments)", 1, "never triggered"),
+        ("[ncc.all_gather_v_prepare(*arguments) for _ in range(2)]", 1, "not yet triggered"),
+        ("ncc.all_to_all_v_trigger(ncc.all_gather_v_prepare(*arguments))", 1, "not the collective"),
+        ("ncc.all_to_all_v(*arguments)", 2, "Correct the metadata"),
+    ],
+)
+def test_a_variable_collective_is_checked(call, scale, message):
+    with pytest.raises(KernelError, match=message):
+        on_ranks(VARIABLE.format(call), list(zip(SENT, scale * TABLES, strict=True)))
+
+
+def test_nki_lnc_replaces_the_deprecated_instructions():
+    body = """
+        me, got, result = nl.program_id(0), tile(1, x.shape[1]), hbm(*x.shape)
+        module = nisa if y else nki.lnc
+        module.sendrecv_compute(load(x[me : me + 1]), got, 1 - me, 1 - me, nl.add)
+        nl.store(result[me : me + 1], got)
+        module.core_barrier(result, (0, 1))
+        return result
+    """
+    for old, release, warnings in ((False, "0.8", 0), (True, "0.7", 0), (True, "0.8", 2)):
+        simulator = Simulator(release=release)
+        result = simulator.call(kernel(body, release=release), X, old, lnc=2)
+        np.testing.assert_array_equal(result, [X.sum(0)] * 2)
+        assert len(simulator.warnings) == warnings

@@ -145,7 +145,7 @@ def test_torch_tensors_go_in_and_out_and_xla_scripts_run(tmp_path):
     before = x.clone()
     result = run("t = load(x)\nnl.store(x, nl.add(t, t))\nreturn out(t)", x)
     assert torch.equal(result, before) and torch.equal(x, 2 * before)
-    assert "NeuronCore-v4" in refusal("return x", x.to(torch.float8_e4m3fn))
+    assert run("return out(load(x))", x.to(torch.float8_e4m3fn)).dtype is torch.float8_e4m3fn
     script = tmp_path / "xla.py"
     script.write_text(
         "import torch\nimport torch_xla.core.xla_model as xm\ntorch.ones(1).to(xm.xla_device())"

@@ -59,7 +59,7 @@ SETUP = "a, b, p, h = load(x), tile(128, 64), psum(64, 64), load(x, bfloat16)\n"
         ("nisa.nc_matmul(psum(64, 600)[:, 500:564], a, a)", "within one PSUM bank"),
         ("nisa.nc_matmul(p, a, a, accumulate=True)", "nothing has written"),
         ("nisa.memset(p, 1); nisa.nc_matmul(p, a, a)", "no matmul wrote"),
-        ("nisa.memset(p, 0); nisa.nc_matmul(p, a, a, accumulate=True)", "no matmul wrote"),
+        ("nisa.memset(p, 1); nisa.nc_matmul(p, a, a, accumulate=True)", "no matmul wrote"),
         ("nisa.nc_matmul(p, h, h, perf_mode=nisa.matmul_perf_mode.double_row)", "float8_e4m3"),
         ("nisa.nc_matmul(p, a, a, tile_position=(0, 0), tile_size=(64, 128))", "exceeds the tile_size"),
         ("nisa.nc_matmul(p, nl.add(a, 1), a, is_stationary_onezero=True)", "marked onezero"),
@@ -71,7 +71,14 @@ SETUP = "a, b, p, h = load(x), tile(128, 64), psum(64, 64), load(x, bfloat16)\n"
         ("nisa.core_barrier(x, (0, 1))", "second core"),
         ("nisa.exponential(b, a)", "nisa.exponential needs NeuronCore-v4"),
         ("nisa.dma_copy(b, x, priority=1)", "NeuronCore-v4"),
-        ("tile(4, 4, nl.float8_e4m3fn)", "float8_e4m3fn needs NeuronCore-v4"),
+        ("nisa.nc_matmul(p, load(x, nl.float8_e4m3fn), h)", "Tensor engine needs NeuronCore-v4"),
+        ("tile(4, 4, nl.float8_e8m0fnu)", "float8_e8m0fnu needs NeuronCore-v4"),
+        ("nisa.nc_transpose(psum(64, 8, bfloat16)[:, 3:6], h[:3])", "2 bytes past a 4-byte boundary"),
+        ("nisa.tensor_copy(psum(128, 65, bfloat16)[:, 1:], h)", "2 bytes past a 4-byte boundary"),
+        ("nisa.tensor_tensor(b[:64], a[:64], a[64:], nl.add)", "start at partitions 0 and 64"),
+        ("nisa.scalar_tensor_tensor(b[:32], a[32:64], nl.add, 1, nl.add, a[:32])", "partitions 32 and 0"),
+        ("nisa.dma_copy(b, x.ap([[-64, 128], [1, 64]], 127 * 64))", "src steps backwards"),
+        ("[nisa.memset(b, 0, name='fill') for _ in range(2)]", "'fill' is taken"),
         ("nl.abs_max(a, a)", "NeuronCore-v4"),
         ("nl.mgrid[0:4, 0:4]", "legacy"),
         ("nisa.tensor_cpy(b, a)", "Did you mean 'tensor_copy'"),
@@ -188,3 +195,26 @@ def test_no_spill_saves_operands_that_exceed_sbuf_or_a_ninth_sum():
     """
     assert run(body, X, 8).max() == 256
     assert "unfinished matmul sums" in refusal(body, X, 9)
+
+
+@pytest.mark.parametrize(
+    ("statement", "message"),
+    [
+        ("nisa.memset(p, 0); nisa.nc_matmul(p, a, a, accumulate=True)", "AWS calls it undefined"),
+        ("nisa.nc_transpose(psum(64, 1, bfloat16), h[:1])", "under 4 bytes"),
+        ("nisa.register_alloc(1)", "nisa.register_alloc is deprecated since NKI 0.8"),
+    ],
+)
+def test_what_is_doubtful_runs_with_a_warning(statement, message):
+    (warning,) = simulated(f"{SETUP}{statement}\nreturn x", X).warnings
+    assert message in warning
+
+
+def test_a_sum_onto_cleared_psum_is_the_product():
+    body = "p = nl.zeros((64, 64), float32, nl.psum)\nnisa.nc_matmul(p, *[load(x)] * 2, accumulate=True)"
+    assert (run(f"{body}\nreturn out(p)", X) == 128).all()
+
+
+def test_the_body_of_a_device_loop_may_name_an_instruction():
+    body = "t = load(x)\nnl.fori_loop(0, 3, lambda _: nisa.tensor_scalar(t, t, nl.add, 1, name='a') and None)"
+    assert (run(f"{body}\nreturn out(t)", X) == 4).all()

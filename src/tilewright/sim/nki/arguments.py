@@ -97,6 +97,7 @@ class Arguments:
                 found = self._input(item)
                 shape = found.array.shape or (1,)
                 storage = core.hbm_storage(found.held, MemoryRegion.shared_hbm, name)
+                core.launch.ports.inputs.add(storage.buffer)
                 return NkiTensor(storage, found.kind, shape, layout.row_major(shape))
             return item.item() if isinstance(item, np.generic) else item
 

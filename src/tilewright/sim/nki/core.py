@@ -4,7 +4,7 @@ import linecache
 import math
 import sys
 from collections import Counter, deque
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
 from types import CodeType, FrameType
 from typing import TYPE_CHECKING, Any
@@ -16,7 +16,7 @@ from tilewright.sim.nki.dtypes import Array, ElementType
 from tilewright.sim.nki.errors import OUR_FOLDER, SOURCE_LINES, KernelError
 from tilewright.sim.nki.memory import Bytes, MemoryRegion, Storage
 from tilewright.sim.nki.placement import PlacedMemory
-from tilewright.sim.nki.psum import Content, note_write
+from tilewright.sim.nki.psum import PSUM_WORD, Content, note_write
 from tilewright.sim.nki.registers import VirtualRegister
 from tilewright.sim.nki.tensor import NkiTensor
 from tilewright.sim.nki.timing.trace import (
@@ -69,6 +69,9 @@ class Core:
         """Barriers write this and accesses to shared results read it, which keeps each on its side."""
         self.random_states: dict[Unit, Any] = {}
         self.named: dict[str, Instruction] = {}
+        self._named_in_turn: dict[str, int] = {}
+        self.prepared: tuple[Instruction, Callable[[str | None], Instruction]] | None = None
+        """The first step of a split collective, and what completes it."""
         self.loop_tiles: list[list[Storage]] = []
         """For each device loop that is running, the tiles allocated in this turn."""
         self.in_order: dict[Unit, Instruction] | None = None
@@ -102,6 +105,10 @@ class Core:
 
     def warn(self, what: str, fix: str) -> None:
         self.launch.warn(str(self.site()), what, fix)
+
+    def deprecate(self, release: str, what: str, fix: str) -> None:
+        if self.launch.release >= release:
+            self.warn(f"{what} is deprecated since NKI {release}", fix)
 
     def nth(self, *key: Hashable) -> Hashable:
         """A name for this occurrence of `key`, by which cores that run the same program find each other."""
@@ -168,6 +175,7 @@ class Core:
             if type(operand) is NkiTensor:
                 written.append(self._access(operand, read, True))
                 if operand.storage.memory == "psum":
+                    self._check_psum_write(operand, unit)
                     note_write(operand, content)
             elif type(operand) is VirtualRegister:
                 written.append(operand.region)
@@ -176,12 +184,35 @@ class Core:
         instruction = Instruction(op, unit, work, self.site(), read, written, detail)
         self.trace.instructions.append(instruction)
         if name:
-            self.named[name] = instruction
+            self._name(name, instruction)
         if self.in_order is not None:
             if unit in self.in_order:
                 instruction.after = (self.in_order[unit],)
             self.in_order[unit] = instruction
         return instruction
+
+    def _name(self, name: str, instruction: Instruction) -> None:
+        earlier = self.named.get(name)
+        # The body of a device loop is compiled once, though it runs here once for each turn.
+        if earlier and (earlier.site != instruction.site or self._named_in_turn[name] == self._turns):
+            raise KernelError(
+                f"the name {name!r} is taken by the instruction at {earlier.site}",
+                "Give each instruction its own name; in a loop, put the index in it.",
+            )
+        self.named[name], self._named_in_turn[name] = instruction, self._turns
+
+    def _check_psum_write(self, dst: View, unit: Unit) -> None:
+        row_bytes = dst.storage.row_bytes
+        if start := dst.offset * dst.kind.size % row_bytes % PSUM_WORD:
+            raise KernelError(
+                f"this writes PSUM from {start} bytes past a {PSUM_WORD}-byte boundary",
+                f"Space the parts of the tile by a multiple of {PSUM_WORD // dst.kind.size} elements.",
+            )
+        if unit is Unit.TENSOR and row_bytes < PSUM_WORD:
+            self.warn(
+                f"AWS's compiler is reported to refuse a PSUM tile of under {PSUM_WORD} bytes a partition",
+                "Allocate a wider tile, and write a slice of it.",
+            )
 
     def _access(self, view: View, read: list[Region], writing: bool) -> Region:
         storage, trace = view.storage, self.trace
@@ -238,6 +269,11 @@ class Core:
                 f"the device loops have not ended after {_MAX_TURNS:,} turns", "Check their bounds."
             )
         self.issue("loop", Unit.FENCE, 0, (), ())
+
+    def check_finished(self) -> None:
+        if self.prepared is not None:
+            where = str(self.prepared[0].site)
+            raise KernelError("this collective is prepared and never triggered", "Call its trigger.", where)
 
     def loop_value(self, bound: object) -> int:
         if not isinstance(bound, VirtualRegister):

@@ -13,7 +13,7 @@ from tilewright.sim.nki.errors import KernelError, refuse_v4
 
 Array = npt.NDArray[Any]
 
-V4_TYPES = ("float8_e4m3fn", "float8_e8m0fnu", "float8_e4m3fn_x4", "float8_e5m2_x4", "float4_e2m1fn_x4")
+V4_TYPES = ("float8_e8m0fnu", "float8_e4m3fn_x4", "float8_e5m2_x4", "float4_e2m1fn_x4")
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -39,7 +39,7 @@ class ElementType:
     def narrow(self, values: Array) -> Array:
         """FP32 `values` rounded to nearest even, ready to be assigned to an array of this type.
 
-        Floats overflow to infinity; integers saturate, and NaN becomes 0.
+        Floats overflow to infinity, or to NaN if they have none; integers saturate, and NaN becomes 0.
         """
         if not self.is_float:
             limits = np.iinfo(self.numpy)
@@ -68,6 +68,7 @@ TYPES = {
     "float16": _element_type("float16", np.float16, True),
     "bfloat16": _element_type("bfloat16", ml_dtypes.bfloat16, True),
     "float8_e4m3": _element_type("float8_e4m3", ml_dtypes.float8_e4m3, True),
+    "float8_e4m3fn": _element_type("float8_e4m3fn", ml_dtypes.float8_e4m3fn, True),
     "float8_e5m2": _element_type("float8_e5m2", ml_dtypes.float8_e5m2, True),
 }
 

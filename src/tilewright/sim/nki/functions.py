@@ -13,6 +13,8 @@ import numpy as np
 from tilewright.sim.nki.dtypes import Array
 
 _SIGMOID_GELU_SLOPE = 1.702
+_LARGEST = np.finfo(np.float32).max
+"""What the tables in compiled NEFFs give for the rsqrt of 0, and for the relu and silu of infinity."""
 
 
 @cache
@@ -83,7 +85,7 @@ class Activation:
 ACTIVATIONS = {
     "copy": Activation(lambda x: x, None),
     "square": Activation(np.square, None),
-    "relu": Activation(lambda x: np.maximum(x, 0), None),
+    "relu": Activation(lambda x: np.clip(x, 0, _LARGEST), None),
     "abs": Activation(np.abs, None),
     "sign": Activation(np.sign, None),
     "exp": Activation(np.exp, "exp"),
@@ -93,7 +95,7 @@ ACTIVATIONS = {
     "erf": Activation(erf, "sigmoid"),
     "erf_dx": Activation(lambda x: 2 / math.sqrt(math.pi) * np.exp(-x * x), "erf_dx"),
     "sqrt": Activation(np.sqrt, "sqrt", (2.0**-116, 2.0**118)),
-    "rsqrt": Activation(lambda x: 1 / np.sqrt(x), "rsqrt", (2.0**-87, 2.0**97)),
+    "rsqrt": Activation(lambda x: np.minimum(1 / np.sqrt(x + 0), _LARGEST), "rsqrt", (2.0**-87, 2.0**97)),
     "reciprocal": Activation(lambda x: 1 / x, "reciprocal", (2.0**-42, 2.0**42)),
     "sin": Activation(np.sin, "trig", (0.0, math.pi)),
     "arctan": Activation(np.arctan, "trig", (0.0, math.pi / 2)),
@@ -108,7 +110,7 @@ ACTIVATIONS = {
         lambda x: _gated(x, _sigmoid(_SIGMOID_GELU_SLOPE * x)), "gelu_apprx_sigmoid"
     ),
     "gelu_apprx_sigmoid_dx": Activation(lambda x: _silu_dx(_SIGMOID_GELU_SLOPE * x), "gelu_apprx_sigmoid_dx"),
-    "silu": Activation(lambda x: _gated(x, _sigmoid(x)), "silu"),
+    "silu": Activation(lambda x: _gated(np.minimum(x, _LARGEST), _sigmoid(x)), "silu"),
     "silu_dx": Activation(_silu_dx, "silu_dx"),
     "softplus": Activation(_softplus, "softplus"),
     "mish": Activation(lambda x: _gated(x, np.tanh(_softplus(x))), "mish"),

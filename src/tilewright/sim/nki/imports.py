@@ -15,7 +15,7 @@ from tilewright.sim.nki.errors import MissingName
 from tilewright.sim.nki.releases import first_release
 
 _API = "tilewright.sim.nki.api"
-_SUBMODULES = ("collectives", "compiler", "dtype", "isa", "isa.constants", "language", "typing")
+_SUBMODULES = ("collectives", "compiler", "dtype", "isa", "isa.constants", "language", "lnc", "typing")
 _LEGACY_SUBMODULES = ("compiler", "isa", "isa.constants", "language")
 
 _lock = threading.Lock()

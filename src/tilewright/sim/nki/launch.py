@@ -17,6 +17,7 @@ from tilewright.sim.nki.dtypes import Array
 from tilewright.sim.nki.errors import KernelError, located
 from tilewright.sim.nki.kernel import Kernel, Schedule
 from tilewright.sim.nki.memory import Bytes, MemoryRegion
+from tilewright.sim.nki.ports import Ports
 from tilewright.sim.nki.races import Races
 from tilewright.sim.nki.tensor import NkiTensor
 from tilewright.sim.nki.timing.capacity import check_capacity
@@ -54,6 +55,7 @@ class Launch:
         self.lnc = lnc
         self.arithmetic = arithmetic
         self.races = Races()
+        self.ports = Ports()
         self.cores = [Core(self, index) for index in range(lnc)]
         self.kept: dict[str, NkiTensor] = {}
         self.warnings: dict[tuple[str, str], Problem] = {}
@@ -90,6 +92,7 @@ class Launch:
             results = self.rank.turns.run_all(programs)
             self.races.check()
             for core in self.cores:
+                core.check_finished()
                 _apply_schedule(core, self.kernel.schedule)
                 for problem in check_capacity(core.trace, self.device):
                     self.warn(problem.where, problem.what, problem.fix)
@@ -142,6 +145,7 @@ class Launch:
             raise KernelError(
                 "the two cores return different tensors", "Allocate outputs where both cores do so alike."
             )
+        self.ports.check({tensor.storage.buffer for own in tensors for tensor in own})
         return mapped(
             results[0], lambda item: self._output(item, where) if isinstance(item, NkiTensor) else item
         )

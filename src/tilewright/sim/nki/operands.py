@@ -101,9 +101,18 @@ def for_gpsimd(**operands: object) -> None:
     in_sbuf("the GpSimd engine reaches only SBUF", **operands)
 
 
-def not_both_in_psum(first: object, second: object) -> None:
-    if all(isinstance(value, NkiTensor) and value.storage.memory == "psum" for value in (first, second)):
+def two_inputs(first: NkiTensor, second: NkiTensor) -> None:
+    """Check tiles that one instruction reads side by side."""
+    if first.storage.memory != second.storage.memory:
+        return
+    if first.storage.memory == "psum":
         raise KernelError("both inputs are in PSUM", "Copy one of them to SBUF first.")
+    if first.start_partition != second.start_partition:
+        raise KernelError(
+            f"both inputs are in SBUF, but start at partitions {first.start_partition} and "
+            f"{second.start_partition}",
+            "Copy one of them to the other's partitions first.",
+        )
 
 
 def typed(found: NkiTensor, role: str, allowed: Collection[str]) -> None:

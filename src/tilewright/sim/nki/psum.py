@@ -8,6 +8,9 @@ from tilewright.sim.nki.dtypes import Array
 from tilewright.sim.nki.timing.trace import boxes_overlap
 from tilewright.sim.nki.view import View
 
+PSUM_WORD = 4
+"""Bytes: `nl.tile_size.psum_min_align`."""
+
 
 class Content(IntEnum):
     FRESH = 0

@@ -70,7 +70,7 @@ def _check(log: _Log, reader: int, writer: int) -> None:
         if _part(foreign, access, unit).any():
             raise KernelError(
                 f"core {reader} reads shared HBM that core {writer} writes, with no barrier in between",
-                "Call nisa.core_barrier(tensor, (0, 1)) on both cores between the write and the read.",
+                "Call nki.lnc.core_barrier(tensor, (0, 1)) on both cores between the write and the read.",
                 str(site),
             )
 

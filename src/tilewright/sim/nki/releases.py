@@ -8,9 +8,12 @@ NEWEST = RELEASES[-1]
 _ADDED = {
     "0.7": {
         "nki": "compiler",
+        "nki.collectives": """all_gather_v_prepare all_gather_v_trigger all_to_all_v_prepare
+            all_to_all_v_trigger rg_partition_op""",
+        "nki.isa": "sendrecv_compute",
     },
     "0.8": {
-        "nki": "MultiRankExecutionError execute multi_rank_execute multi_rank_simulate",
+        "nki": "MultiRankExecutionError execute lnc multi_rank_execute multi_rank_simulate",
         "nki.compiler": "Allocation AllocationMode OptLevel SchedulingHeuristic",
     },
 }

@@ -13,15 +13,14 @@ from tilewright.sim.nki.api.isa.constants import (
     oob_mode,
     reduce_cmd,
 )
-from tilewright.sim.nki.api.isa.control import (
+from tilewright.sim.nki.api.isa.deprecated import (
     core_barrier,
-    get_nc_sub_version,
-    get_nc_version,
     register_alloc,
     register_load,
     register_move,
     register_store,
     sendrecv,
+    sendrecv_compute,
 )
 from tilewright.sim.nki.api.isa.dma import dma_compute, dma_copy, dma_transpose
 from tilewright.sim.nki.api.isa.elementwise import (
@@ -34,6 +33,7 @@ from tilewright.sim.nki.api.isa.elementwise import (
     tensor_scalar,
     tensor_tensor,
 )
+from tilewright.sim.nki.api.isa.engines import get_nc_sub_version, get_nc_version
 from tilewright.sim.nki.api.isa.matmul import nc_matmul, nc_transpose
 from tilewright.sim.nki.api.isa.randomness import dropout, rand_get_state, rand_set_state, rng, set_rng_seed
 from tilewright.sim.nki.api.isa.reductions import (
@@ -121,6 +121,7 @@ __all__ = [
     "scalar_tensor_tensor",
     "select_reduce",
     "sendrecv",
+    "sendrecv_compute",
     "sequence_bounds",
     "set_rng_seed",
     "tensor_copy",

@@ -189,6 +189,11 @@ def _check_ends(
         end.region()  # Checks its bounds.
         if end.indirection is not None and end.indirection.per_row:
             _check_index_tile(end, transposing)
+        if end.strides[0] < 0 and end.shape[0] > 1 and (dst.storage.on_chip or src.storage.on_chip):
+            raise KernelError(
+                f"{role} steps backwards from one partition to the next, which a DMA cannot",
+                "Reverse a free axis instead, or gather the rows with vector_offset.",
+            )
     if dst.size != src.size:
         raise KernelError(
             f"dst has the shape {dst.shape} and src {src.shape}",

@@ -83,8 +83,7 @@ def tensor_tensor(
     if alu.unary and alu.name != "bypass":
         raise KernelError(f"nl.{alu.name} takes one input", "Use nisa.tensor_scalar or nisa.activation.")
     in_psum = data1.storage.memory == "psum" or data2.storage.memory == "psum"
-    if in_psum:
-        operands.not_both_in_psum(data1, data2)
+    operands.two_inputs(data1, data2)
     words = dst.kind.name in _WORDS and data1.kind.name in _WORDS and data2.kind.name in _WORDS
     if alu.name == "power":
         unit = unit_for(engine, Unit.GPSIMD)
@@ -180,7 +179,7 @@ def scalar_tensor_tensor(
     """`(data op0 operand0) op1 operand1`, where operand1 is a whole tile."""
     core = current()
     n = operands.tiles(dst=dst, data=data, operand1=operand1)
-    operands.not_both_in_psum(data, operand1)
+    operands.two_inputs(data, operand1)
     operands.per_partition(operand0, "operand0", data.shape[0], fp32=False)
     first, second = arithmetic(op0), arithmetic(op1)
     in_psum = "psum" in (data.storage.memory, operand1.storage.memory)

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from tilewright.sim.nki import operands
-from tilewright.sim.nki.api.isa.constants import engine, reduce_cmd
-from tilewright.sim.nki.core import Core
+from tilewright.sim.nki.api.isa.constants import engine, nc_version, reduce_cmd
+from tilewright.sim.nki.core import Core, current
 from tilewright.sim.nki.dtypes import Array
 from tilewright.sim.nki.errors import KernelError
 from tilewright.sim.nki.operators import Operator
@@ -15,6 +15,14 @@ from tilewright.sim.nki.timing.trace import Region, Unit, register_region
 
 GPSIMD_GROUP = 16
 """Partitions that one GpSimd processor serves."""
+
+
+def get_nc_version() -> nc_version:
+    return nc_version(current().device.generation)
+
+
+def get_nc_sub_version() -> int:
+    return 0
 
 
 def group_lists(rows: Array) -> Array:

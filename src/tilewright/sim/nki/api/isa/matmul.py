@@ -11,7 +11,7 @@ from tilewright.sim.nki.api.isa.constants import matmul_perf_mode
 from tilewright.sim.nki.api.isa.engines import unit_for
 from tilewright.sim.nki.core import Core, current
 from tilewright.sim.nki.dtypes import Array, round_to_tf32
-from tilewright.sim.nki.errors import KernelError
+from tilewright.sim.nki.errors import KernelError, refuse_v4
 from tilewright.sim.nki.psum import Content, content_of
 from tilewright.sim.nki.tensor import NkiTensor
 from tilewright.sim.nki.timing.trace import Instruction, Unit
@@ -50,7 +50,7 @@ def nc_matmul(
         operands.same_type(dst, stationary)
     else:
         _check_types(dst, stationary, moving, is_transpose)
-    adds = False if exact else _adds(dst, accumulate)
+    adds = False if exact else _adds(core, dst, accumulate)
     onezero = is_stationary_onezero or is_moving_onezero or exact
     cycles = costs.matmul_cycles(m, n, stationary.dtype, onezero=onezero) * share
     if is_transpose:
@@ -120,6 +120,10 @@ def _check_memories(dst: NkiTensor, **inputs: NkiTensor) -> None:
     for role, operand in inputs.items():
         if operands.tile(operand, role).storage.memory != "sbuf":
             operands.in_sbuf("the Tensor engine reads only SBUF", **inputs)
+        if operand.kind.name == "float8_e4m3fn":
+            refuse_v4(
+                "float8_e4m3fn on the Tensor engine", "Use float8_e4m3 (largest value 240) or float8_e5m2."
+            )
     if operands.tile(dst, "dst").storage.memory != "psum":
         raise KernelError(
             "dst is in SBUF, but the Tensor engine writes only PSUM", "Allocate it with buffer=nl.psum."
@@ -196,7 +200,7 @@ def _check_types(dst: NkiTensor, stationary: NkiTensor, moving: NkiTensor, is_tr
         )
 
 
-def _adds(dst: NkiTensor, accumulate: object) -> bool | Array:
+def _adds(core: Core, dst: NkiTensor, accumulate: object) -> bool | Array:
     """Where the product is added to dst rather than replacing it."""
     if accumulate is not None and not accumulate:
         return False
@@ -205,10 +209,15 @@ def _adds(dst: NkiTensor, accumulate: object) -> bool | Array:
         return True
     if accumulate is None and content is Content.FRESH:
         return False
-    if np.any(content == Content.OTHER) or (accumulate and np.any(content != Content.MATMUL)):
+    if np.any(content == Content.OTHER) or (accumulate and np.any(content == Content.FRESH)):
         source = "nothing has written" if np.any(content == Content.FRESH) else "no matmul wrote"
         raise KernelError(
             f"this adds to PSUM that {source}, which gives undefined results",
             "Begin each sum with accumulate=False, and add other values with nisa.tensor_tensor.",
+        )
+    if accumulate and np.any(content == Content.ZEROS):
+        core.warn(
+            "this adds to PSUM that a memset cleared; that has run on hardware, but AWS calls it undefined",
+            "Begin each sum with accumulate=False, or leave `accumulate` out.",
         )
     return content == Content.MATMUL

@@ -158,7 +158,7 @@ def tensor_tensor_scan(
     """Along each partition, `state = (data0 op0 state) op1 data1`, from `initial`."""
     core = current()
     n, partitions = operands.tiles(dst=dst, data0=data0, data1=data1), dst.shape[0]
-    operands.not_both_in_psum(data0, data1)
+    operands.two_inputs(data0, data1)
     operands.per_partition(initial, "initial", partitions, fp32=False)
     first, second = arithmetic(op0).apply, arithmetic(op1).apply
     cycles = max(costs.MIN_CYCLES, 2 * n)

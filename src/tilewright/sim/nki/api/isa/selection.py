@@ -84,7 +84,7 @@ def tensor_copy_predicated(
     if isinstance(src, NkiTensor):
         operands.tiles(dst=dst, src=src)
         operands.same_type(dst, src)
-        operands.not_both_in_psum(src, predicate)
+        operands.two_inputs(src, predicate)
         cycles = _two_input_cycles(n, src, predicate)
     else:
         operands.number(src, "src")
@@ -111,7 +111,7 @@ def select_reduce(
     """Choose between a tile and a value, and optionally keep each partition's maximum."""
     core = current()
     n, partitions = operands.tiles(dst=dst, predicate=predicate, on_true=on_true), dst.shape[0]
-    operands.not_both_in_psum(on_true, predicate)
+    operands.two_inputs(on_true, predicate)
     operands.typed(predicate, "predicate", ("int8", "uint8", "int16", "uint16", "bool"))
     if on_true.dtype in ("tfloat32", "int32", "uint32"):
         raise KernelError(f"on_true cannot be {on_true.dtype}", "Use nisa.tensor_copy_predicated.")
