@@ -228,3 +228,15 @@ def test_random_numbers_repeat_from_a_seed_or_a_saved_state():
     a, b, c, d, e, kept = run(body)
     assert (a == c).all() and (d == e).all() and (a != b).mean() > 0.99
     assert abs(a.mean() - 0.5) < 0.02 and abs(kept.mean() - 0.75) < 0.02 and len(np.unique(d)) == d.size
+
+
+def test_scalar_tensor_tensor_can_sum_its_results():
+    x = np.arange(8, dtype=np.float32).reshape(2, 4)
+    body = """
+        t, total = load(x), tile(2, 1)
+        nisa.scalar_tensor_tensor(
+            t, t, nl.add, 1, nl.multiply, t, reduce_cmd=nisa.reduce_cmd.reset_reduce, reduce_res=total
+        )
+        return out(total)
+    """
+    np.testing.assert_array_equal(run(body, x)[:, 0], ((x + 1) * x).sum(1))

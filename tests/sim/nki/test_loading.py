@@ -76,7 +76,8 @@ def test_arguments_take_the_device_s_types_and_are_left_alone_unless_written():
     results = run("return x, out(y[0]), out(y[1])", wide, (truths, strided))
     assert [result.dtype for result in results] == [np.int32, np.uint8, np.float32]
     np.testing.assert_array_equal(results[2], strided)
-    assert "values that int32" in refusal("return x", np.array([[2**40]]))
+    assert "values that int32" in refusal("return x", np.array([[2**40]]), release="0.6")
+    assert run("return out(x)", np.array([[2**40]])).tolist() == [[2**40]]
     x = X.copy()
     assert not np.shares_memory(run("return x", x), x)
     refusal("nl.store(x, nl.zeros((2, 2), float32))\nassert False", x)

@@ -118,7 +118,15 @@ def test_what_v3_added_is_refused_on_v2(statement):
             "out(kept[0])",
             "has ended",
         ),
-        ("def body(i):\n    nisa.register_move(i, 0)\nnl.fori_loop(0, 2, body)", "cannot be written"),
+        (
+            "def body(i):\n    nisa.register_move(i, 0)\nnl.fori_loop(0, nisa.register_alloc(2), body)",
+            "cannot be written",
+        ),
+        ("nl.dynamic_range(2)", "works only with the old front end"),
+        ("while nisa.register_alloc(0):\n    pass", "works only with the old front end"),
+        ("nl.profiler_region_open('a')\nreturn x", "never closed"),
+        ("nl.profiler_region_close()", "no region is open"),
+        ("nl.log1p(load(x))", "nl.log1p needs NeuronCore-v4"),
         ("def body(i):\n    return 1\nnl.fori_loop(0, 2, body)", "returns a value"),
         ("def body(i):\n    pass\nwith nl.no_reorder():\n    nl.fori_loop(0, 2, body)", "inside no_reorder"),
     ],
@@ -129,7 +137,15 @@ def test_rules_of_outputs_and_loops(body, message):
 
 def test_an_endless_device_loop_is_stopped(monkeypatch):
     monkeypatch.setattr("tilewright.sim.nki.core._MAX_TURNS", 50)
-    assert "after 50 turns" in refusal("while nisa.register_alloc(1):\n    pass")
+    assert "after 50 turns" in refusal("nl.while_loop(1, lambda left: left)")
+    assert "after 50 turns" in refusal("while nisa.register_alloc(1):\n    pass", release="0.6")
+
+
+def test_the_old_front_end_has_dynamic_range():
+    body = (
+        "t = load(x)\nfor _ in nl.dynamic_range(3):\n    nisa.tensor_scalar(t, t, nl.add, 1)\nreturn out(t)"
+    )
+    assert (run(body, X, release="0.6") == 4).all()
 
 
 def test_fresh_memory_is_poisoned_and_reported_in_outputs():
@@ -202,6 +218,8 @@ def test_no_spill_saves_operands_that_exceed_sbuf_or_a_ninth_sum():
     [
         ("nisa.memset(p, 0); nisa.nc_matmul(p, a, a, accumulate=True)", "AWS calls it undefined"),
         ("nisa.nc_transpose(psum(64, 1, bfloat16), h[:1])", "under 4 bytes"),
+        ("i = load(x, int32); nisa.tensor_tensor(i, i, i, nl.bitwise_or, nisa.engine.gpsimd)", "bitwise"),
+        ("nisa.local_gather(tile(128, 16), a, nl.zeros((128, 1), uint16))", "num_valid_indices"),
         ("nisa.register_alloc(1)", "nisa.register_alloc is deprecated since NKI 0.8"),
     ],
 )

@@ -54,7 +54,7 @@ def test_equal_values_are_found_in_rising_order_and_replaced_in_falling_order():
 
 def test_local_gather_shares_indices_among_16_partitions():
     index = rng.integers(0, 8, (32, 1)).astype(np.uint16)
-    result = run("r = tile(32, 6)\nnisa.local_gather(r, load(x), load(y), 2, 3)\nreturn out(r)", X, index)
+    result = run("r = tile(32, 6)\nnisa.local_gather(r, load(x), load(y), 2, 3)\nreturn out(r)", X, 2 * index)
     for partition in (0, 15, 16):
         chosen = index[partition // 16 * 16 :][:3, 0]
         np.testing.assert_array_equal(result[partition], X[partition].reshape(8, 2)[chosen].ravel())
@@ -77,11 +77,13 @@ def test_topk_reads_down_the_columns():
     values = rng.permutation(32).reshape(16, 2).astype(ml_dtypes.bfloat16)
     body = """
         v, i = tile(16, 3, bfloat16), tile(16, 3, uint32)
-        nisa.topk(v, i, load(x), 32)
+        nisa.topk(v, i, load(x), 32, sorted=y)
         return out(v), out(i)
     """
-    top, places = run(body, values)
-    assert top[0].tolist() == values.T.ravel()[places[0]].tolist() == [29, 30, 31]
+    for in_order, expected in ((True, [31, 30, 29]), (False, [29, 30, 31])):
+        top, places = run(body, values, in_order)
+        assert top[:3, 0].tolist() == values.T.ravel()[places[:3, 0]].tolist() == expected
+        assert np.isnan(top.astype(np.float32)).sum() == top.size - 3
 
 
 GATHER = """
@@ -150,3 +152,12 @@ def test_device_loops_take_their_lengths_from_data():
     """
     np.testing.assert_array_equal(run(body, TABLE, rows(5))[0], TABLE[0:5:2].sum(0) + 5000)
     assert not run(body, TABLE, rows(0)).any()
+
+
+def test_a_gather_reads_several_columns_of_indices_and_fills_dst_in_order():
+    table, index = rng.random((50, 4), np.float32), rng.integers(0, 50, (128, 2), np.uint32)
+    setup = "t, rows = tile(128, 8), x.ap([[4, 256], [1, 4]], vector_offset=load(y))\n"
+    gather = f"{setup}nisa.dma_copy(t, rows)\nreturn out(t)"
+    np.testing.assert_array_equal(run(gather, table, index).reshape(256, 4), table[index.T.ravel()])
+    assert "It needs NKI 0.7" in refusal(gather, table, index, release="0.6")
+    assert "cannot select 256 rows" in refusal(f"{setup}nisa.dma_copy(rows, t)", table, index)

@@ -189,10 +189,7 @@ def test_timing_alone_gives_the_same_profile_but_cannot_follow_data():
     x = np.ones((128, 2 * 4096), np.float32)
     assert simulated(STREAM, x, False).profile() == profile(STREAM, x, False)
     body = """
-        r = nisa.register_alloc()
-        nisa.register_load(r, x)
-        for _ in nl.dynamic_range(r):
-            pass
+        nl.fori_loop(0, nisa.scalar_load(x) + 1, lambda _: None)
         return x
     """
     with pytest.raises(KernelError, match="depends on data"):

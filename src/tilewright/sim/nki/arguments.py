@@ -3,7 +3,7 @@
 import copy
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 from typing import Any
 
 import numpy as np
@@ -20,17 +20,22 @@ _NARROWED = {"float64": "float32", "int64": "int32", "uint64": "uint32", "bool":
 
 
 def mapped(value: Any, convert: Callable[[Any], Any]) -> Any:
-    """`value` with `convert` applied to everything inside its tuples, lists, dictionaries and NKIObjects."""
+    """`value` with `convert` applied to everything inside its tuples, lists, dictionaries and objects."""
     if isinstance(value, tuple | list):
         items = [mapped(item, convert) for item in value]
         return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
     if isinstance(value, dict):
         return {key: mapped(item, convert) for key, item in value.items()}
-    if isinstance(value, NKIObject) and not isinstance(value, NkiTensor):
+    if _has_fields(value):
         duplicate = copy.copy(value)
         vars(duplicate).update(mapped(vars(value), convert))
         return duplicate
     return convert(value)
+
+
+def _has_fields(value: object) -> bool:
+    declared = isinstance(value, NKIObject) or (is_dataclass(value) and not isinstance(value, type))
+    return declared and hasattr(value, "__dict__") and not isinstance(value, NkiTensor)
 
 
 def _is_torch(value: object) -> bool:
@@ -59,15 +64,17 @@ def _numpy_as_torch(array: Array) -> Any:
     return bits.view(getattr(torch, array.dtype.name))
 
 
-def borrowed_bytes(array: Array) -> tuple[Bytes, ElementType]:
-    """`array` as HBM, in the nearest type that the device has."""
+def borrowed_bytes(array: Array, release: str) -> tuple[Bytes, ElementType]:
+    """`array` as HBM, in a type that the engines compute with if one holds its values."""
     kind = element_type(_NARROWED.get(array.dtype.name, array.dtype.name))
     if array.size == 0:
         raise KernelError(f"an array of shape {array.shape} is empty", "NKI has no empty tensors.")
     if array.dtype.kind in "iu" and array.itemsize > kind.size:
         limits = np.iinfo(kind.numpy)
         if array.min() < limits.min or array.max() > limits.max:
-            raise KernelError(f"an {array.dtype} array has values that {kind.name}, the device's type, lacks")
+            if release < "0.7":
+                raise KernelError(f"an {array.dtype} array has values that {kind.name}, NKI's widest, lacks")
+            kind = element_type(array.dtype.name)
     held = Bytes(array.size * kind.size)
     held.borrowed = array.astype(kind.numpy, copy=False)
     return held, kind
@@ -94,7 +101,7 @@ class Arguments:
 
         def convert(item: Any) -> Any:
             if isinstance(item, np.ndarray) or _is_torch(item):
-                found = self._input(item)
+                found = self._input(item, core.launch.release)
                 shape = found.array.shape or (1,)
                 storage = core.hbm_storage(found.held, MemoryRegion.shared_hbm, name)
                 core.launch.ports.inputs.add(storage.buffer)
@@ -103,11 +110,11 @@ class Arguments:
 
         return mapped(value, convert)
 
-    def _input(self, given: Any) -> _Input:
+    def _input(self, given: Any, release: str) -> _Input:
         if id(given) not in self._inputs:
             self._from_torch |= _is_torch(given)
             array = _torch_as_numpy(given) if _is_torch(given) else given
-            self._inputs[id(given)] = _Input(given, array, *borrowed_bytes(array))
+            self._inputs[id(given)] = _Input(given, array, *borrowed_bytes(array, release))
         return self._inputs[id(given)]
 
     def write_back(self) -> None:

@@ -17,7 +17,7 @@ from tilewright.sim.nki.errors import OUR_FOLDER, SOURCE_LINES, KernelError
 from tilewright.sim.nki.memory import Bytes, MemoryRegion, Storage
 from tilewright.sim.nki.placement import PlacedMemory
 from tilewright.sim.nki.psum import PSUM_WORD, Content, note_write
-from tilewright.sim.nki.registers import VirtualRegister
+from tilewright.sim.nki.registers import Register
 from tilewright.sim.nki.tensor import NkiTensor
 from tilewright.sim.nki.timing.trace import (
     Buffer,
@@ -72,6 +72,9 @@ class Core:
         self._named_in_turn: dict[str, int] = {}
         self.prepared: tuple[Instruction, Callable[[str | None], Instruction]] | None = None
         """The first step of a split collective, and what completes it."""
+        self.open_regions: list[Site] = []
+        self.folded: dict[Hashable, Any] = {}
+        """For each tiled tensor that is taller than its memory, the grid that holds its elements."""
         self.loop_tiles: list[list[Storage]] = []
         """For each device loop that is running, the tiles allocated in this turn."""
         self.in_order: dict[Unit, Instruction] | None = None
@@ -105,6 +108,16 @@ class Core:
 
     def warn(self, what: str, fix: str) -> None:
         self.launch.warn(str(self.site()), what, fix)
+
+    def needs_release(self, release: str, what: str) -> None:
+        if self.launch.release < release:
+            raise KernelError(f"{what} is not in NKI {self.launch.release}", f"It needs NKI {release}.")
+
+    def needs_parser(self, what: str, fix: str) -> None:
+        if not self.launch.parses:
+            raise KernelError(
+                f"{what} works only with the old front end", f"{fix} Or set NKI_COMPILER_FRONTEND=custom."
+            )
 
     def deprecate(self, release: str, what: str, fix: str) -> None:
         if self.launch.release >= release:
@@ -167,7 +180,7 @@ class Core:
         for operand in reads:
             if type(operand) is NkiTensor:
                 read.append(self._access(operand, read, False))
-            elif type(operand) is VirtualRegister:
+            elif isinstance(operand, Register):
                 read.append(operand.region)
             elif type(operand) is Region:
                 read.append(operand)
@@ -177,7 +190,7 @@ class Core:
                 if operand.storage.memory == "psum":
                     self._check_psum_write(operand, unit)
                     note_write(operand, content)
-            elif type(operand) is VirtualRegister:
+            elif isinstance(operand, Register):
                 written.append(operand.region)
             elif type(operand) is Region:
                 written.append(operand)
@@ -271,18 +284,21 @@ class Core:
         self.issue("loop", Unit.FENCE, 0, (), ())
 
     def check_finished(self) -> None:
+        if self.open_regions:
+            where = str(self.open_regions[-1])
+            raise KernelError("this region is never closed", "Call nl.profiler_region_close.", where)
         if self.prepared is not None:
             where = str(self.prepared[0].site)
             raise KernelError("this collective is prepared and never triggered", "Call its trigger.", where)
 
     def loop_value(self, bound: object) -> int:
-        if not isinstance(bound, VirtualRegister):
+        if not isinstance(bound, Register):
             return layout.whole_number(bound, "a loop's bound")
         if bound.value is not None:
             return bound.value
         if not self.computes:
             raise KernelError(
-                "this loop's length depends on data, which timing alone does not compute",
+                "this loop or branch depends on data, which timing alone does not compute",
                 "Run it with the arithmetic on.",
             )
         raise KernelError("the loop's register was never set", "Load or move a value into it first.")

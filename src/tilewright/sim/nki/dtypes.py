@@ -60,7 +60,7 @@ def _element_type(name: str, numpy: Any, is_float: bool) -> ElementType:
 TYPES = {
     **{
         name: _element_type(name, name, False)
-        for name in ("int8", "int16", "int32", "uint8", "uint16", "uint32")
+        for name in ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
     },
     "bool": _element_type("bool", np.uint8, False),
     "float32": _element_type("float32", np.float32, True),

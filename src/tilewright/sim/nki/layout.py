@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tilewright.sim.nki.errors import KernelError
+from tilewright.sim.nki.registers import Register
 
 Shape = tuple[int, ...]
 
@@ -37,6 +38,11 @@ def as_pattern(pattern: Any) -> tuple[Shape, Shape]:
         isinstance(pair, tuple | list) and len(pair) == 2 for pair in pattern
     ):
         raise KernelError(f"{pattern!r} is not a pattern", "Give a list of [step, count] pairs.")
+    if any(isinstance(number, Register) for pair in pattern for number in pair):
+        raise KernelError(
+            "a pattern with a run-time step or count is not modelled",
+            "Loop with nl.fori_loop over fixed parts.",
+        )
     steps = tuple([whole_number(pair[0], "a step") for pair in pattern])
     return as_shape([pair[1] for pair in pattern]), steps
 

@@ -10,6 +10,7 @@ from tilewright.sim.nki import layout
 from tilewright.sim.nki.core import Core
 from tilewright.sim.nki.dtypes import Array
 from tilewright.sim.nki.errors import KernelError
+from tilewright.sim.nki.grid import NkiGrid
 from tilewright.sim.nki.tensor import NkiTensor
 
 E = TypeVar("E", bound=Enum)
@@ -21,6 +22,8 @@ _MAX_FREE_ELEMENTS = 1 << 16
 
 def tensor(value: object, role: str) -> NkiTensor:
     if type(value) is not NkiTensor:
+        if isinstance(value, NkiGrid):
+            raise KernelError(f"{role} must be a tensor, not a grid", "Pass its `.data`.")
         shown = repr(value) if isinstance(value, int | float | None) else f"a {type(value).__name__}"
         raise KernelError(
             f"{role} must be a tensor, not {shown}",
@@ -44,6 +47,10 @@ def tile(value: object, role: str) -> NkiTensor:
             "Move it through SBUF with nisa.dma_copy.",
         )
     size, count = found.kind.size, shape[0]
+    if size == 8:
+        raise KernelError(
+            f"{role} is {found.dtype}, which only DMAs and scalars can hold", "Use 32-bit integers."
+        )
     start = storage.first_partition + found.offset * size // storage.row_bytes
     if start and start % start_multiple(count):
         starts = "0, 32, 64 or 96" if count <= 32 else "0 or 64" if count <= 64 else "0"

@@ -10,11 +10,16 @@ _ADDED = {
         "nki": "compiler",
         "nki.collectives": """all_gather_v_prepare all_gather_v_trigger all_to_all_v_prepare
             all_to_all_v_trigger rg_partition_op""",
-        "nki.isa": "sendrecv_compute",
+        "nki.dtype": "int64 uint64",
+        "nki.isa": "NkiScalar scalar_load scalar_store sendrecv_compute",
+        "nki.language": """NkiBlockGrid NkiGrid NkiTileGrid alloc_blocks alloc_tiles blocks int64 log1p
+            profiler_region_close profiler_region_open tiles uint64""",
     },
     "0.8": {
         "nki": "MultiRankExecutionError execute lnc multi_rank_execute multi_rank_simulate",
         "nki.compiler": "Allocation AllocationMode OptLevel SchedulingHeuristic",
+        "nki.isa": "scalar_alu",
+        "nki.language": "NkiStreamBuffers alloc_stream_buffers if_else",
     },
 }
 _FIRST_RELEASE = {

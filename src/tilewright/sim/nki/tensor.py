@@ -10,7 +10,7 @@ from tilewright.sim.nki.dtypes import element_type
 from tilewright.sim.nki.errors import KernelError, refuse_v4
 from tilewright.sim.nki.layout import whole_number
 from tilewright.sim.nki.memory import MemoryRegion
-from tilewright.sim.nki.registers import VirtualRegister
+from tilewright.sim.nki.registers import Register
 from tilewright.sim.nki.view import Indirection, View
 
 Pattern = Sequence[str | Sequence[str]]
@@ -40,6 +40,11 @@ class NkiTensor(View):
     def ndim(self) -> int:
         return len(self.shape)
 
+    @property
+    def data(self) -> "NkiTensor":
+        """Itself, so that a tensor can stand where a grid does."""
+        return self
+
     def __repr__(self) -> str:
         return f"NkiTensor(shape={self.shape}, dtype={self.dtype}, buffer={self.buffer})"
 
@@ -61,7 +66,7 @@ class NkiTensor(View):
             key = (key,)
         if len(key) != len(old_shape) or key[0] is ... or key[-1] is ... or len(key) > 2:
             key = self._one_index_per_axis(key)
-        if indirection is not None and indirection.per_row and key[0] != builtins.slice(None):
+        if indirection is not None and indirection.per_row and not _is_everything(key[0]):
             raise KernelError(
                 "the axis that an index tile selects cannot be indexed", "Slice the index tile."
             )
@@ -85,8 +90,9 @@ class NkiTensor(View):
                 offset += start * stride
                 continue
             start, count = item if type(item) is DynamicSlice else (item, 1)
-            if isinstance(start, VirtualRegister | View):
-                indirection = self._scalar_indirection(start, axis, indirection)
+            if isinstance(start, Register | View):
+                _check_single_indirection(indirection)
+                indirection = self.run_time_index(start, stride, axis == 0)
             else:
                 start = whole_number(start, "an index")
                 if start < 0 and type(item) is not DynamicSlice:
@@ -243,7 +249,8 @@ class NkiTensor(View):
         if scalar_offset is not None and vector_offset is not None:
             raise KernelError("scalar_offset and vector_offset exclude each other", "Give one of them.")
         if scalar_offset is not None:
-            indirection = self._scalar_indirection(scalar_offset, self._axis(indirect_dim), indirection)
+            axis = self._axis(indirect_dim)
+            indirection = self.run_time_index(scalar_offset, self.strides[axis], axis == 0)
         elif vector_offset is not None:
             indirection = self._row_indirection(vector_offset, indirect_dim)
         row = self.storage.row_bytes // kind.size
@@ -338,17 +345,20 @@ class NkiTensor(View):
             "Cut the last tile short, with min().",
         )
 
-    def _scalar_indirection(self, index: Any, axis: int, earlier: Indirection | None) -> Indirection:
-        _check_single_indirection(earlier)
-        if self.storage.on_chip and axis == 0:
+    def run_time_index(self, index: Any, stride: int, first_axis: bool) -> Indirection:
+        """What moves this view by `stride` elements for each unit of a register or of a 1 x 1 tile."""
+        _check_single_indirection(self.indirection)
+        if self.storage.on_chip and first_axis:
             raise KernelError(
                 "the partition axis of a tile cannot have a run-time index", "Index a free axis."
             )
-        if not isinstance(index, VirtualRegister):
+        if self.storage.on_chip and getattr(index, "dtype", None) == "int64":
+            raise KernelError("a 64-bit index can address only HBM", "Load it from an int32 tile.")
+        if not isinstance(index, Register):
             _check_index_tile(index)
             if index.size != 1:
                 raise KernelError(f"a scalar offset has the shape {index.shape}", "Give a 1 x 1 tile.")
-        return Indirection(index, self.strides[axis] * self.kind.size, False)
+        return Indirection(index, stride * self.kind.size, False)
 
     def _row_indirection(self, index: Any, axis: int) -> Indirection:
         _check_single_indirection(self.indirection)
@@ -359,6 +369,10 @@ class NkiTensor(View):
                 "Reshape the HBM tensor; on chip, use nisa.nc_n_gather.",
             )
         return Indirection(index, self.strides[0] * self.kind.size, True)
+
+
+def _is_everything(item: object) -> bool:
+    return type(item) is slice and item == slice(None)
 
 
 def _check_single_indirection(earlier: Indirection | None) -> None:

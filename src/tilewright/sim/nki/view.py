@@ -11,14 +11,14 @@ from tilewright.sim.nki.errors import KernelError
 from tilewright.sim.nki.layout import Shape
 from tilewright.sim.nki.memory import Storage
 from tilewright.sim.nki.objects import NKIObject
-from tilewright.sim.nki.registers import VirtualRegister
+from tilewright.sim.nki.registers import Register
 from tilewright.sim.nki.timing.trace import Box, Region
 
 
 class Indirection(NamedTuple):
     """A run-time index: each unit of it moves the view by `step_bytes`."""
 
-    source: "View | VirtualRegister"
+    source: "View | Register"
     step_bytes: int
     per_row: bool
     """The source holds one index for each position on the view's first axis."""

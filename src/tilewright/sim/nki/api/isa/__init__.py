@@ -45,6 +45,7 @@ from tilewright.sim.nki.api.isa.reductions import (
     tensor_scalar_reduce,
     tensor_tensor_scan,
 )
+from tilewright.sim.nki.api.isa.scalars import NkiScalar, scalar_alu, scalar_load, scalar_store
 from tilewright.sim.nki.api.isa.search import (
     max8,
     nc_find_index8,
@@ -70,6 +71,7 @@ from tilewright.sim.nki.timing.trace import Instruction as NkiInstruction
 
 __all__ = [
     "NkiInstruction",
+    "NkiScalar",
     "NkiValidationError",
     "VirtualRegister",
     "activate2",
@@ -117,7 +119,10 @@ __all__ = [
     "register_move",
     "register_store",
     "rng",
+    "scalar_alu",
     "scalar_engine",
+    "scalar_load",
+    "scalar_store",
     "scalar_tensor_tensor",
     "select_reduce",
     "sendrecv",

@@ -10,7 +10,7 @@ from tilewright.sim.nki.api.isa.constants import dma_engine as DmaEngine
 from tilewright.sim.nki.api.isa.constants import engine as Engine
 from tilewright.sim.nki.core import Core, current
 from tilewright.sim.nki.errors import KernelError
-from tilewright.sim.nki.registers import VirtualRegister
+from tilewright.sim.nki.registers import Register, VirtualRegister
 from tilewright.sim.nki.tensor import NkiTensor
 from tilewright.sim.nki.timing.trace import Instruction, Unit
 
@@ -24,7 +24,7 @@ def register_alloc(x: int | None = None) -> VirtualRegister:
 
 def register_move(dst: VirtualRegister, src: int | VirtualRegister) -> Instruction:
     core = _deprecated("register_move", _SCALARS)
-    _writable(dst).value = src.value if isinstance(src, VirtualRegister) else layout.whole_number(src, "src")
+    _writable(dst).value = src.value if isinstance(src, Register) else layout.whole_number(src, "src")
     return core.issue("register_move", Unit.SYNC, costs.MIN_CYCLES, (dst,), (src,))
 
 
@@ -38,10 +38,10 @@ def register_load(dst: VirtualRegister, src: NkiTensor) -> Instruction:
     return instruction
 
 
-def register_store(dst: NkiTensor, src: VirtualRegister) -> Instruction:
+def register_store(dst: NkiTensor, src: Register) -> Instruction:
     core = _deprecated("register_store", _SCALARS)
     _check_word(dst, "dst")
-    if not isinstance(src, VirtualRegister):
+    if not isinstance(src, Register):
         raise KernelError(f"src is {src!r}", "Give a register from nisa.register_alloc.")
     instruction = core.issue("register_store", Unit.SYNC, costs.DYNAMIC_OFFSET_CYCLES, (dst,), (src,))
     if core.computes:

@@ -23,7 +23,7 @@ from tilewright.sim.nki.timing.trace import Instruction, Transfer, Unit
 _End = tuple[layout.Shape, layout.Shape, int, bool, bool]
 """One end of a transfer: shape, strides, element size, whether on chip, and whether indices pick rows."""
 
-_TRANSPOSE_AXES = {2: (1, 0), 3: (2, 1, 0), 4: (3, 1, 2, 0)}
+TRANSPOSE_AXES = {2: (1, 0), 3: (2, 1, 0), 4: (3, 1, 2, 0)}
 _MAX_SOURCES = 16
 _MAX_DESCRIPTOR_BYTES = 1 << 16
 
@@ -71,7 +71,7 @@ def dma_transpose(
     dge_mode = _named_mode(core, dge_mode)
     operands.in_sbuf("a DMA transposes only into SBUF", dst=dst)
     operands.same_type(dst, src)
-    order = _TRANSPOSE_AXES.get(src.ndim)
+    order = TRANSPOSE_AXES.get(src.ndim)
     if order is None or (axes is not None and tuple(axes) != order):
         raise KernelError(
             f"a DMA cannot transpose {src.ndim} axes as {axes}",
@@ -188,7 +188,7 @@ def _check_ends(
             )
         end.region()  # Checks its bounds.
         if end.indirection is not None and end.indirection.per_row:
-            _check_index_tile(end, transposing)
+            _check_index_tile(end, transposing, None if end is dst else dst)
         if end.strides[0] < 0 and end.shape[0] > 1 and (dst.storage.on_chip or src.storage.on_chip):
             raise KernelError(
                 f"{role} steps backwards from one partition to the next, which a DMA cannot",
@@ -199,19 +199,30 @@ def _check_ends(
             f"dst has the shape {dst.shape} and src {src.shape}",
             "They must have the same number of elements.",
         )
+    # A 64-bit argument whose values fit has become 32-bit, and a copy to a 64-bit tile undoes that.
+    if 8 in (dst.kind.size, src.kind.size) and src.dtype not in (dst.dtype, dst.dtype.replace("64", "32")):
+        raise KernelError(f"a DMA cannot convert {src.dtype} to {dst.dtype}", "Give both the same type.")
     if priority is not None:
         refuse_v4("a DMA priority", "Leave `priority` out.")
     operands.member(oob_mode, constants.oob_mode, "oob_mode")
 
 
-def _check_index_tile(end: NkiTensor, transposing: bool) -> None:
+def _check_index_tile(end: NkiTensor, transposing: bool, gathered: NkiTensor | None) -> None:
+    """`gathered` is where the rows go, if `end` is the source."""
     assert end.indirection is not None
     index: Any = end.indirection.source
-    if index.size < end.shape[0] or not (transposing or index.shape[0] >= end.shape[0]):
+    batched = not transposing and end.shape[0] > index.shape[0]
+    if index.size < end.shape[0] or (batched and (gathered is None or index.shape[0] != 128)):
         raise KernelError(
             f"an index tile of shape {index.shape} cannot select {end.shape[0]} rows",
-            "Give one index in each partition, and select at most 128 rows at a time.",
+            "Give one index in each partition. A gather may also take several columns of 128.",
         )
+    if batched and gathered is not None:
+        current().needs_release("0.7", "a gather by several columns of indices")
+        if not (gathered.is_contiguous() and end.is_contiguous()):
+            raise KernelError(
+                "a gather by several columns of indices needs contiguous ends", "Take whole rows."
+            )
 
 
 def _check_gather_transpose(core: Core, src: NkiTensor) -> None:
@@ -261,7 +272,11 @@ def _has_rows(end: NkiTensor) -> bool:
 
 
 def _converted(values: Array, src: NkiTensor, dst: NkiTensor) -> Array:
-    return values if src.kind is dst.kind else dst.kind.narrow(src.kind.widen(values))
+    if src.kind is dst.kind:
+        return values
+    if dst.kind.size == 8:
+        return values.astype(dst.kind.numpy)
+    return dst.kind.narrow(src.kind.widen(values))
 
 
 def _row_indices(end: NkiTensor) -> Array:

@@ -93,6 +93,7 @@ def tensor_tensor(
         unit = unit_for(engine, Unit.VECTOR, Unit.GPSIMD)
     if alu.bitwise:
         _check_integers(dst, data1, data2)
+        _check_bitwise_engine(core, engine)
     if unit is Unit.GPSIMD:
         operands.for_gpsimd(dst=dst, data1=data1, data2=data2)
         cycles = costs.gpsimd_cycles(2 * n)
@@ -141,7 +142,9 @@ def tensor_scalar(
             operands.per_partition(operand, f"operand{number}", data.shape[0], fp32=not bitwise)
     if bitwise:
         _check_integers(dst, data, operand0, operand1)
-        unit = unit_for(engine, Unit.VECTOR)
+        unit_for(engine, Unit.VECTOR, Unit.SCALAR, Unit.GPSIMD)
+        _check_bitwise_engine(core, engine)
+        unit = Unit.VECTOR
     elif first.name in ("rsqrt", "power"):
         unit = unit_for(engine, Unit.GPSIMD)
     else:
@@ -174,9 +177,12 @@ def scalar_tensor_tensor(
     operand1: NkiTensor,
     reverse0: bool = False,
     reverse1: bool = False,
+    reduce_cmd: Command = Command.idle,
+    reduce_op: Any = None,
+    reduce_res: NkiTensor | None = None,
     name: str | None = None,
 ) -> Instruction:
-    """`(data op0 operand0) op1 operand1`, where operand1 is a whole tile."""
+    """`(data op0 operand0) op1 operand1`, where operand1 is a whole tile. It can also sum the results."""
     core = current()
     n = operands.tiles(dst=dst, data=data, operand1=operand1)
     operands.two_inputs(data, operand1)
@@ -184,12 +190,17 @@ def scalar_tensor_tensor(
     first, second = arithmetic(op0), arithmetic(op1)
     in_psum = "psum" in (data.storage.memory, operand1.storage.memory)
     cycles = costs.tensor_tensor_cycles(core.device, n, psum=in_psum)
-    instruction = core.issue(
-        "scalar_tensor_tensor", Unit.VECTOR, cycles, (dst,), (data, operand0, operand1), name
-    )
+    if reduction := _sum(core, Unit.VECTOR, data.shape[0], reduce_cmd, reduce_op, reduce_res):
+        core.needs_release("0.7", "a reduction in this instruction")
+    cycles += costs.MIN_CYCLES if reduce_res is not None else 0
+    writes, reads = [dst, *(reduction.writes if reduction else ())], (data, operand0, operand1)
+    instruction = core.issue("scalar_tensor_tensor", Unit.VECTOR, cycles, writes, reads, name)
     if core.computes:
         pair = (apply_scalar(first, data.floats(), operand0, reverse0), operand1.floats())
-        dst.put_floats(second.apply(*(pair[::-1] if reverse1 else pair)))
+        values = second.apply(*(pair[::-1] if reverse1 else pair))
+        if reduction is not None:
+            reduction.add(values)
+        dst.put_floats(values)
     return instruction
 
 
@@ -218,8 +229,8 @@ def activation(
     core = current()
     n, partitions = operands.tiles(dst=dst, data=data), data.shape[0]
     function_name = name_of(op)
-    if function_name == "prelu" or engine is Engine.gpsimd:
-        refuse_v4("nl.prelu" if function_name == "prelu" else "an activation on GpSimd")
+    if function_name in ("prelu", "log1p") or engine is Engine.gpsimd:
+        refuse_v4("an activation on GpSimd" if function_name in ACTIVATIONS else f"nl.{function_name}")
     if function_name not in ACTIVATIONS:
         raise KernelError(
             f"the Scalar engine has no function nl.{function_name}", suggest(function_name, ACTIVATIONS)
@@ -233,12 +244,8 @@ def activation(
             operands.needs_v3(core, "a number as bias", "Put it in a tile of shape [partitions, 1].")
         if function_name == "reciprocal":
             operands.needs_v3(core, "a bias with nl.reciprocal", "Add it first, with nisa.tensor_scalar.")
-    writes: list[object] = [dst]
-    reduction = None
-    if reduce_cmd is not Command.idle or reduce_res is not None:
-        add = OPERATORS["add"] if reduce_op is None else operator(reduce_op, ["add"])
-        reduction = Reduction(core, Unit.SCALAR, partitions, reduce_cmd, add, reduce_res)
-        writes += reduction.writes
+    reduction = _sum(core, Unit.SCALAR, partitions, reduce_cmd, reduce_op, reduce_res)
+    writes = [dst, *(reduction.writes if reduction else ())]
     cycles = max(costs.MIN_CYCLES, n) + (costs.MIN_CYCLES if reduce_res is not None else 0)
     instruction = core.issue(
         "activation", Unit.SCALAR, cycles, writes, (data, bias, scale), name, function.table
@@ -288,6 +295,19 @@ def bits_of(operand: NkiTensor) -> Array:
 def put_bits(dst: NkiTensor, values: Array) -> None:
     """Store integers, keeping their low bits."""
     dst.put(values.astype(dst.kind.bits).view(dst.kind.numpy))
+
+
+def _sum(core: Core, unit: Unit, partitions: int, command: Command, op: Any, result: Any) -> Reduction | None:
+    if command is Command.idle and result is None:
+        return None
+    return Reduction(
+        core, unit, partitions, command, operator(op, ["add"]) if op else OPERATORS["add"], result
+    )
+
+
+def _check_bitwise_engine(core: Core, engine: Engine) -> None:
+    if engine in (Engine.scalar, Engine.gpsimd):
+        core.deprecate("0.8", f"a bitwise operator on the {engine.name} engine", "Leave `engine` out.")
 
 
 def _check_integers(*values: object) -> None:

@@ -69,7 +69,8 @@ def tensor_partition_reduce(dst: NkiTensor, op: Any, data: NkiTensor, name: str 
     operands.sized(dst, "dst", 1, n)
     operands.for_gpsimd(dst=dst, data=data)
     average = name_of(op) == "average"
-    alu = OPERATORS["add"] if average else operator(op, ("add", "maximum", "bitwise_or", "bitwise_and"))
+    allowed = ("add", "maximum", "bitwise_or", "bitwise_and", "bitwise_xor")
+    alu = OPERATORS["add"] if average else operator(op, allowed)
     cycles = costs.gpsimd_cycles(n * partitions / costs.GPSIMD_PROCESSORS)
     instruction = core.issue("tensor_partition_reduce", Unit.GPSIMD, cycles, (dst,), (data,), name)
     if core.computes and alu.bitwise:
@@ -98,6 +99,8 @@ def tensor_scalar_reduce(
     alu, reducer = arithmetic(op0), operator(reduce_op, ("add", "multiply", "maximum", "minimum"))
     if not (alu.unary and operand0 is None):
         operands.per_partition(operand0, "operand0", partitions)
+    if reduce_res_negate:
+        core.needs_release("0.7", "reduce_res_negate")
     if reduce_init is not None:
         operands.per_partition(reduce_init, "reduce_init", partitions)
     reduction = Reduction(core, Unit.VECTOR, partitions, reduce_cmd, reducer, reduce_res)

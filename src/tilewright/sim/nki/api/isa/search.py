@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tilewright.counting import ceil_div
 from tilewright.hardware.neuron import costs
 from tilewright.sim.nki import operands
 from tilewright.sim.nki.api.isa.elementwise import put_bits
@@ -9,10 +10,12 @@ from tilewright.sim.nki.api.isa.engines import GPSIMD_GROUP, group_lists
 from tilewright.sim.nki.core import current
 from tilewright.sim.nki.dtypes import Array
 from tilewright.sim.nki.errors import KernelError
+from tilewright.sim.nki.memory import POISON
 from tilewright.sim.nki.tensor import NkiTensor
 from tilewright.sim.nki.timing.trace import Instruction, Unit
 
 _MAX_SEARCHED = 16_384
+_MAX_SORTED = 8192
 _INDEX_TYPES = ("uint16", "uint32")
 
 
@@ -107,11 +110,16 @@ def sequence_bounds(dst: NkiTensor, segment_ids: NkiTensor, name: str | None = N
 
 
 def topk(
-    val_dst: NkiTensor, idx_dst: NkiTensor, src: NkiTensor, n: int, name: str | None = None
+    val_dst: NkiTensor,
+    idx_dst: NkiTensor,
+    src: NkiTensor,
+    n: int,
+    sorted: bool = False,
+    name: str | None = None,
 ) -> Instruction:
-    """The k largest of the n values that lie down the columns of each 16 partitions, smallest first.
+    """The k largest of the n values that lie down the columns of each 16 partitions, laid out likewise.
 
-    AWS does not say how the results are laid out; here each of the 16 partitions gets all k.
+    Without `sorted` their order is unspecified; here the smallest is first, so that no test relies on it.
     """
     core = current()
     columns, partitions = operands.tiles(src=src), src.shape[0]
@@ -124,19 +132,27 @@ def topk(
         ("idx_dst", idx_dst, "uint32"),
     ):
         operands.typed(operand, role, [dtype])
-    if partitions % GPSIMD_GROUP or not (
-        8 <= n < 1 << 16 and k <= n <= columns * GPSIMD_GROUP and k < 1 << 15
-    ):
+    if sorted:
+        core.needs_release("0.7", "`sorted`")
+    most = min(n, _MAX_SORTED if sorted else _MAX_SEARCHED)
+    if partitions % GPSIMD_GROUP or k > most or not 8 <= n <= min(columns * GPSIMD_GROUP, (1 << 16) - 1):
         raise KernelError(
             f"cannot take the {k} largest of {n} values from a tile of shape {src.shape}",
-            "Use a multiple of 16 partitions, and an n from 8 to 65,535 that 16 of them hold.",
+            f"Use partitions in sixteens, an n from 8 to 65,535 that 16 of them hold, and a k up to {most}.",
         )
     instruction = core.issue("topk", Unit.GPSIMD, 4 * n + k, (val_dst, idx_dst), (src,), name)
     if core.computes:
         lists = group_lists(src.floats())[:, :n]
-        order = np.argsort(-lists, axis=1, kind="stable")[:, k - 1 :: -1]
-        val_dst.put_floats(np.repeat(np.take_along_axis(lists, order, axis=1), GPSIMD_GROUP, axis=0))
-        put_bits(idx_dst, np.repeat(order, GPSIMD_GROUP, axis=0))
+        order = np.argsort(-lists, axis=1, kind="stable")[:, :k][:, :: 1 if sorted else -1]
+        written = ceil_div(k, GPSIMD_GROUP)
+        results = ((val_dst, np.take_along_axis(group_lists(src.rows()), order, axis=1)), (idx_dst, order))
+        for dst, values in results:
+            padded = np.empty((len(lists), written * GPSIMD_GROUP), dst.kind.numpy)
+            padded.view(np.uint8).fill(POISON)
+            padded[:, :k] = values
+            rows = dst.rows().copy()
+            rows[:, :written] = padded.reshape(-1, written, GPSIMD_GROUP).swapaxes(1, 2).reshape(-1, written)
+            dst.put(rows)
     return instruction
 
 

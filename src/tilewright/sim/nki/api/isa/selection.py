@@ -220,11 +220,16 @@ def local_gather(
     num_valid_indices: int | None = None,
     name: str | None = None,
 ) -> Instruction:
-    """Each 16 partitions share one list of indices, stored down their columns of `index`."""
+    """Each 16 partitions share one list of indices, stored down their columns of `index`.
+
+    An index counts elements, also where each fetches several.
+    """
     core = current()
     columns, partitions = operands.tiles(index=index), index.shape[0]
     operands.sized(src_buffer, "src_buffer", partitions, operands.tiles(src_buffer=src_buffer))
     operands.typed(index, "index", ["uint16"])
+    if num_valid_indices is None:
+        core.deprecate("0.8", "leaving out num_valid_indices", "Pass it: without it the result is undefined.")
     count = columns * GPSIMD_GROUP if num_valid_indices is None else num_valid_indices
     if partitions % GPSIMD_GROUP or num_elem_per_idx not in (1, 2, 4, 8, 16, 32):
         raise KernelError(
@@ -241,7 +246,7 @@ def local_gather(
     instruction = core.issue("local_gather", Unit.GPSIMD, cycles, (dst,), (src_buffer, index), name)
     if core.computes:
         lists = group_lists(index.rows())
-        starts = np.repeat(lists[:, :count], GPSIMD_GROUP, axis=0).astype(np.int64) * num_elem_per_idx
+        starts = np.repeat(lists[:, :count], GPSIMD_GROUP, axis=0).astype(np.int64)
         positions = starts[:, :, None] + np.arange(num_elem_per_idx)
         dst.put(_picked(src_buffer.rows(), positions.reshape(partitions, -1)))
     return instruction

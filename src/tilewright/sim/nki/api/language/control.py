@@ -6,9 +6,10 @@ from typing import Any
 
 from tilewright.sim.nki import layout, operands
 from tilewright.sim.nki.api.isa.reductions import BN_STATS_MAX
+from tilewright.sim.nki.api.isa.scalars import NkiScalar
 from tilewright.sim.nki.core import Core, current
 from tilewright.sim.nki.errors import KernelError
-from tilewright.sim.nki.registers import VirtualRegister
+from tilewright.sim.nki.registers import Register, VirtualRegister
 from tilewright.sim.nki.tensor import DynamicSlice, NkiTensor
 
 
@@ -57,43 +58,79 @@ affine_range = sequential_range = static_range
 def dynamic_range(start: Any, stop: Any = None, step: int = 1) -> Iterator[VirtualRegister]:
     """A loop that runs on the device; its index is a register."""
     core = current()
-    _check_may_loop(core)
-    if layout.whole_number(step, "a device loop's step") < 1:
-        raise KernelError(f"a device loop cannot have the step {step}", "Count upwards.")
+    core.needs_parser("nl.dynamic_range", "Use nl.fori_loop(lower, upper, body, step).")
     first, end = (0, start) if stop is None else (start, stop)
-    for value in range(core.loop_value(first), core.loop_value(end), step):
-        core.fence()
-        yield VirtualRegister(value, read_only=True)
-    core.fence()
+    return (VirtualRegister(value, read_only=True) for value in _turns(core, first, end, step))
 
 
-def fori_loop(lower: Any, upper: Any, body_fun: Callable[[VirtualRegister], Any], step: int = 1) -> None:
+def fori_loop(
+    lower: Any, upper: Any, body_fun: Callable[[Any], Any], step: int = 1, unroll: bool = False
+) -> None:
     core = current()
-    for index in dynamic_range(lower, upper, step):
-        if _turn(core, body_fun, index) is not None:
+    in_register = core.launch.parses or any(isinstance(bound, VirtualRegister) for bound in (lower, upper))
+    if unroll:
+        core.needs_release("0.8", "`unroll`")
+    for value in static_range(lower, upper, step) if unroll else _turns(core, lower, upper, step):
+        index = VirtualRegister(value, read_only=True) if in_register else NkiScalar(value)
+        if _scoped(core, body_fun, index) is not None:
             raise KernelError(
                 "the body of the loop returns a value", "Keep results in a tile allocated before it."
             )
 
 
-def while_loop(init: VirtualRegister, body_fun: Callable[[VirtualRegister], VirtualRegister]) -> None:
-    """Call the body for as long as the register, at first `init` and then the one it returns, is not zero."""
+def while_loop(init: Any, body_fun: Callable[[Any], Any]) -> None:
+    """Call the body for as long as the condition, at first `init` and then what it returns, is not zero."""
     core = current()
     _check_may_loop(core)
+    kind = VirtualRegister if isinstance(init, VirtualRegister) else NkiScalar
     condition = init
     while True:
-        if not isinstance(condition, VirtualRegister):
+        if not (isinstance(condition, Register) or (type(condition) is int and not core.launch.parses)):
             raise KernelError(
-                f"the loop's condition is {condition!r}", "Start with a register, and return one."
+                f"the loop's condition is {condition!r}", "Start with a scalar or a register, and return one."
             )
-        if not condition:
+        core.fence()
+        if not (value := _steering(core, condition, "int32")):
             return
-        condition = _turn(core, body_fun, VirtualRegister(condition.value))
+        condition = _scoped(core, body_fun, kind(value))
 
 
-def _turn(core: Core, body: Callable[[VirtualRegister], Any], register: VirtualRegister) -> Any:
+def if_else(cond: Any, then_fn: Callable[[], None], else_fn: Callable[[], None] | None = None) -> None:
+    """A branch on the device or, if the condition is a Python value, at compile time."""
+    core, on_device = current(), isinstance(cond, Register)
+    if chosen := then_fn if _steering(core, cond, "int32", "uint32") else else_fn:
+        if on_device:
+            core.fence()
+        if (_scoped(core, chosen) if on_device else chosen()) is not None:
+            raise KernelError("a branch returns a value", "Keep results in a tile allocated before it.")
+    if on_device:
+        core.fence()
+
+
+def _turns(core: Core, first: object, end: object, step: int) -> Iterator[int]:
+    _check_may_loop(core)
+    if layout.whole_number(step, "a device loop's step") < 1:
+        raise KernelError(f"a device loop cannot have the step {step}", "Count upwards.")
+    lower, upper = (_steering(core, bound, "int32", "uint32") for bound in (first, end))
+    for value in range(lower, upper, step):
+        core.fence()
+        yield value
+    core.fence()
+
+
+def _steering(core: Core, value: object, *dtypes: str) -> int:
+    """The value of a bound or a condition, on which every engine's sequencer branches."""
+    if isinstance(value, NkiScalar) and (value.dtype not in dtypes or value.engine is not None):
+        raise KernelError(
+            f"{value!r} cannot steer a loop or a branch",
+            f"It must be {' or '.join(dtypes)}, and loaded without `engine`.",
+        )
+    return core.loop_value(value)
+
+
+def _scoped(core: Core, body: Callable[..., Any], *arguments: Register) -> Any:
     core.loop_tiles.append([])
-    result = body(register)
+    result = body(*arguments)
     for storage in core.loop_tiles.pop():
         storage.expired = True
     return result
@@ -116,6 +153,18 @@ def no_reorder() -> Iterator[None]:
         yield
     finally:
         core.in_order = outer
+
+
+def profiler_region_open(label: str, color: str = "") -> None:
+    """Begin a region for AWS's profiler, which costs no time."""
+    core = current()
+    core.open_regions.append(core.site())
+
+
+def profiler_region_close() -> None:
+    if not current().open_regions:
+        raise KernelError("no region is open", "Open one with nl.profiler_region_open.")
+    current().open_regions.pop()
 
 
 def program_id(axis: int = 0) -> int:

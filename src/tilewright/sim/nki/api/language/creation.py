@@ -70,10 +70,6 @@ def zeros_like(x: NkiTensor, dtype: Any = None, buffer: Any = None, name: str = 
     return zeros(operands.tensor(x, "x").shape, dtype or x.dtype, buffer or sbuf, name)
 
 
-def empty_like(x: NkiTensor, dtype: Any = None, buffer: Any = None, name: str = "") -> NkiTensor:
-    return ndarray(operands.tensor(x, "x").shape, dtype or x.dtype, buffer or x.buffer, name)
-
-
 def rand(shape: Any, dtype: Any, buffer: Any = sbuf, name: str = "") -> NkiTensor:
     """A tile of uniform values from 0 up to 1."""
     core = current()
@@ -101,7 +97,7 @@ def shared_constant(constant: Any) -> NkiTensor:
             ) from None
     if not isinstance(constant, np.ndarray):
         raise KernelError(f"a {type(constant).__name__} cannot be a constant", "Give a NumPy array.")
-    held, kind = borrowed_bytes(constant)
+    held, kind = borrowed_bytes(constant, current().launch.release)
     shape = constant.shape or (1,)
     return NkiTensor(current().hbm_storage(held, shared_hbm, ""), kind, shape, layout.row_major(shape))
 

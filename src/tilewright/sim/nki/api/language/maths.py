@@ -165,6 +165,7 @@ erf = _activation("erf")
 erf_dx = _activation("erf_dx")
 arctan = _activation("arctan")
 sign = _activation("sign")
+log1p = _activation("log1p")
 
 sin = _sequence("sin", np.sin, 5)
 cos = _sequence("cos", np.cos, 5)
