@@ -212,3 +212,16 @@ def test_the_profile_reports_lines_layers_and_launches():
     assert simulator.profile().latency_us == pytest.approx(2 * once.latency_us)
     with pytest.raises(Refusal, match="no kernel run"):
         Simulator().profile()
+
+
+def test_a_general_power_costs_no_less_than_a_reciprocal_root():
+    x = np.ones((128, 1024), np.float32)
+    root, *powers = (
+        profile(f"t = load(x)\nnisa.{call}\nreturn out(t)", x).latency_us
+        for call in (
+            "tensor_scalar(t, t, nl.rsqrt, 0.0)",
+            "tensor_scalar(t, t, nl.power, 0.3)",
+            "tensor_tensor(t, t, t, nl.power)",
+        )
+    )
+    assert min(powers) >= root

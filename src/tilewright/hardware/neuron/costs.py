@@ -16,6 +16,10 @@ GPSIMD_START_CYCLES = 150
 GPSIMD_PROCESSORS = 8
 GATHER_CYCLES = 4
 """What GpSimd spends on each index. An estimate: AWS gives no figure."""
+RSQRT_CYCLES = 4
+"""For each element, on GpSimd: AWS's reference gives a quarter of the Scalar engine's rate."""
+POWER_CYCLES = RSQRT_CYCLES
+"""A guess, and the least that is likely: AWS gives no figure, and a reciprocal root is one power."""
 DYNAMIC_OFFSET_CYCLES = 600
 PARTITIONS_PER_DMA_ENGINE = 8
 HBM_TRANSPOSE_SPEED = 0.9

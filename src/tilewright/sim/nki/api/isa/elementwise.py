@@ -22,6 +22,7 @@ from tilewright.sim.nki.timing.trace import Instruction, Unit
 Scalar = float | NkiTensor
 
 _WORDS = ("int32", "uint32")
+_CYCLES_AN_ELEMENT = {"rsqrt": costs.RSQRT_CYCLES, "power": costs.POWER_CYCLES}
 _SCALAR_ENGINE_PAIRS = (("multiply", "add"), ("multiply", None), ("add", None))
 
 
@@ -96,7 +97,7 @@ def tensor_tensor(
         _check_bitwise_engine(core, engine)
     if unit is Unit.GPSIMD:
         operands.for_gpsimd(dst=dst, data1=data1, data2=data2)
-        cycles = costs.gpsimd_cycles(2 * n)
+        cycles = costs.gpsimd_cycles(n * (costs.POWER_CYCLES if alu.name == "power" else 2))
     else:
         halves = dst.kind.is_half and data1.kind.is_half and data2.kind.is_half
         cycles = costs.tensor_tensor_cycles(core.device, n, half_floats=halves, psum=in_psum)
@@ -155,7 +156,8 @@ def tensor_scalar(
         raise KernelError(
             "the Scalar engine can only multiply, add, or multiply and then add", "Use engine.vector."
         )
-    cycles = _one_input_cycles(core, unit, n * (4 if first.name == "rsqrt" else 1), dst, data)
+    each = max(_CYCLES_AN_ELEMENT.get(alu.name, 1) for alu, _, _ in steps)
+    cycles = _one_input_cycles(core, unit, n * each, dst, data)
     instruction = core.issue("tensor_scalar", unit, cycles, (dst,), (data, operand0, operand1), name)
     if core.computes:
         values = bits_of(data) if bitwise else data.floats()
