@@ -10,8 +10,8 @@ RANKS = [[0, 1, 2, 3]]
 def kernel(partial, residual):
     rows = partial.shape[0]
     out = nl.ndarray(partial.shape, partial.dtype, nl.shared_hbm)
-    sent = nl.ndarray(partial.shape, partial.dtype, nl.shared_hbm, name="sent")
-    parts = nl.ndarray((4 * rows, partial.shape[1]), partial.dtype, nl.shared_hbm, name="parts")
+    sent = nl.ndarray(partial.shape, partial.dtype, nl.private_hbm, name="sent")
+    parts = nl.ndarray((4 * rows, partial.shape[1]), partial.dtype, nl.private_hbm, name="parts")
     nisa.dma_copy(dst=sent, src=partial)
     ncc.all_gather([sent], [parts], ncc.ReplicaGroup(RANKS), 0)
     for row in range(0, rows, 128):

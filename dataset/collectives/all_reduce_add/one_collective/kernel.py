@@ -10,8 +10,8 @@ RANKS = [[0, 1, 2, 3]]
 def kernel(partial, residual):
     rows = partial.shape[0]
     out = nl.ndarray(partial.shape, partial.dtype, nl.shared_hbm)
-    sent = nl.ndarray(partial.shape, partial.dtype, nl.shared_hbm, name="sent")
-    total = nl.ndarray(partial.shape, partial.dtype, nl.shared_hbm, name="total")
+    sent = nl.ndarray(partial.shape, partial.dtype, nl.private_hbm, name="sent")
+    total = nl.ndarray(partial.shape, partial.dtype, nl.private_hbm, name="total")
     nisa.dma_copy(dst=sent, src=partial)
     ncc.all_reduce([sent], [total], ncc.ReplicaGroup(RANKS), nl.add)
     for row in range(0, rows, 128):

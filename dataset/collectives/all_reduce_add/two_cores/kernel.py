@@ -3,6 +3,11 @@ import nki.collectives as ncc
 import nki.isa as nisa
 import nki.language as nl
 
+try:
+    from nki.lnc import core_barrier
+except ImportError:  # Before NKI 0.8
+    from nki.isa import core_barrier
+
 RANKS = [[0, 1, 2, 3]]
 
 
@@ -15,7 +20,7 @@ def kernel(partial, residual):
     share = rows // nl.num_programs()
     mine = nl.ds(share * nl.program_id(0), share)
     nisa.dma_copy(dst=sent[mine], src=partial[mine])
-    nisa.core_barrier(sent, (0, 1))
+    core_barrier(sent, (0, 1))
     ncc.all_reduce([sent], [total], ncc.ReplicaGroup(RANKS), nl.add)
     for row in range(128 * nl.program_id(0), rows, 128 * nl.num_programs()):
         tile = nl.ds(row, 128)

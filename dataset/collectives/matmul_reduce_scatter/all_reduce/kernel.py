@@ -13,9 +13,9 @@ def kernel(left_t, right):
     out = nl.ndarray((rows // 4, columns), right.dtype, nl.shared_hbm)
     lefts = nl.load(left_t.reshape((depth // 128, 128, rows)).permute((1, 0, 2)))
     rights = nl.load(right.reshape((depth // 128, 128, columns)).permute((1, 0, 2)))
-    partial = nl.ndarray((rows, columns), nl.float32, nl.shared_hbm, name="partial")
+    partial = nl.ndarray((rows, columns), nl.float32, nl.private_hbm, name="partial")
     multiply_into(partial, lefts, rights)
-    total = nl.ndarray((4, rows // 4, columns), partial.dtype, nl.shared_hbm, name="total")
+    total = nl.ndarray((4, rows // 4, columns), partial.dtype, nl.private_hbm, name="total")
     ncc.all_reduce([partial], [total.reshape(partial.shape)], ncc.ReplicaGroup(RANKS), nl.add)
     nisa.dma_copy(dst=out, src=total.select(0, ncc.rank_id()))
     return out

@@ -13,9 +13,9 @@ def kernel(left_t, right):
     out = nl.ndarray((rows // 4, columns), right.dtype, nl.shared_hbm)
     lefts = nl.load(left_t.reshape((depth // 128, 128, rows)).permute((1, 0, 2)))
     rights = nl.load(right.reshape((depth // 128, 128, columns)).permute((1, 0, 2)))
-    partial = nl.ndarray((rows, columns), out.dtype, nl.shared_hbm, name="partial")
+    partial = nl.ndarray((rows, columns), out.dtype, nl.private_hbm, name="partial")
     multiply_into(partial, lefts, rights)
-    total = nl.ndarray(out.shape, partial.dtype, nl.shared_hbm, name="total")
+    total = nl.ndarray(out.shape, partial.dtype, nl.private_hbm, name="total")
     ncc.reduce_scatter([partial], [total], ncc.ReplicaGroup(RANKS), 0, nl.add)
     nisa.dma_copy(dst=out, src=total)
     return out

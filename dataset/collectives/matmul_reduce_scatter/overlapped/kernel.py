@@ -14,9 +14,9 @@ def kernel(left_t, right):
     lefts = nl.load(left_t.reshape((depth // 128, 128, rows)).permute((1, 0, 2)))
     rights = nl.load(right.reshape((depth // 128, 128, columns)).permute((1, 0, 2)))
     for column in range(0, columns, 512):
-        partial = nl.ndarray((rows, 512), out.dtype, nl.shared_hbm, name=f"partial_{column}")
+        partial = nl.ndarray((rows, 512), out.dtype, nl.private_hbm, name=f"partial_{column}")
         multiply_into(partial, lefts, rights[:, :, nl.ds(column, 512)])
-        total = nl.ndarray((rows // 4, 512), out.dtype, nl.shared_hbm, name=f"total_{column}")
+        total = nl.ndarray((rows // 4, 512), out.dtype, nl.private_hbm, name=f"total_{column}")
         ncc.reduce_scatter([partial], [total], ncc.ReplicaGroup(RANKS), 0, nl.add)
         nisa.dma_copy(dst=out[:, nl.ds(column, 512)], src=total)
     return out

@@ -3,6 +3,11 @@ import nki.collectives as ncc
 import nki.isa as nisa
 import nki.language as nl
 
+try:
+    from nki.lnc import core_barrier
+except ImportError:  # Before NKI 0.8
+    from nki.isa import core_barrier
+
 RANKS = [[0, 1, 2, 3]]
 
 
@@ -15,7 +20,7 @@ def kernel(left_t, right):
     rights = nl.load(right.reshape((depth // 128, 128, columns)).permute((1, 0, 2)))
     partial = nl.ndarray((rows, columns), out.dtype, nl.shared_hbm, name="partial")
     multiply_into(partial, lefts, rights)
-    nisa.core_barrier(partial, (0, 1))
+    core_barrier(partial, (0, 1))
     total = nl.ndarray(out.shape, partial.dtype, nl.shared_hbm, name="total")
     ncc.reduce_scatter([partial], [total], ncc.ReplicaGroup(RANKS), 0, nl.add)
     share = out.shape[0] // nl.num_programs()
