@@ -215,3 +215,10 @@ def test_nki_lnc_replaces_the_deprecated_instructions():
         result = simulator.call(kernel(body, release=release), X, old, lnc=2)
         np.testing.assert_array_equal(result, [X.sum(0)] * 2)
         assert len(simulator.warnings) == warnings
+
+
+@pytest.mark.parametrize(("sharing", "src"), [("0", "out(x)"), ("1", "private(x)")])
+def test_the_environment_can_allow_shared_hbm_at_lnc_1(sharing, src, monkeypatch):
+    monkeypatch.setenv("NKI_LNC1_SHARED_HBM", sharing)
+    body = f"d = out(x)\nncc.all_reduce([{src}], [d], {EVERYONE}, nl.add)\nreturn out(d)"
+    np.testing.assert_allclose(on_ranks(body, PARTS[:, None])[1], PARTS.sum(0), rtol=1e-6)

@@ -111,7 +111,7 @@ _TRN2 = Device(
     hbm_bytes=24 << 30,
     link_bytes_per_ns=256.0,
     max_lnc=2,
-    model_error="median 10 % on published trn2 timings of kernels that it was not fitted to",
+    model_error="median 15 % on published trn2 timings of kernel families that it had never seen",
 )
 _DEVICES = {
     "trn2": _TRN2,
