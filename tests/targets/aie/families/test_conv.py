@@ -3,10 +3,11 @@ import math
 import numpy as np
 import pytest
 
-from support.aie import assert_exact, graph_of, lower, random_values, requantize
-from tilewright import Refusal
-from tilewright.ir import Builder, DType, ops
+from support.aie import assert_exact, graph_of, random_values, requantize
+from tilewright.hardware.aie.devices import VEK280
+from tilewright.ir import Builder, DType, interpreter, ops
 from tilewright.ir.ops import Reduction, Window
+from tilewright.targets.aie.partition import partition, prepared
 from tilewright.targets.aie.plan import Plan
 
 I8, U8, I16, BF16, F32 = DType.I8, DType.U8, DType.I16, DType.BF16, DType.F32
@@ -113,8 +114,38 @@ def test_a_network_spread_over_many_tiles():
     assert Plan.from_json(program.plan).netlist.tiles_used > 12
 
 
-def test_a_window_of_three_dimensions_is_refused():
+def test_windows_that_no_kernel_slides_become_ones_that_fit_a_tile():
     n = Layers()
-    with pytest.raises(Refusal, match="3 dimensions") as caught:
-        lower(graph_of(n.conv(n.input(1, 4, 4, 4, 8), 8, (3, 3, 3))))
-    assert "conv2" in str(caught.value)
+    outputs = [
+        n.conv(n.input(2, 1500, 1), 8, (400,), stride=160, pad=(200, 7), fill=3),
+        n.conv(n.input(1, 1400, 2, dtype=I16), 8, (1001,), weight=I16, pad=9, fill=-5),
+        n.conv(n.input(1, 1000, 8), 8, (901,), groups=8, fill=1, pad=(0, 4), scaled=True),
+        n.conv(n.input(1, 1800, 8), 8, (700,), groups=8, stride=350),
+        n.conv(n.input(1, 5000, 8), 8, (3,), dilation=2048, stride=2, pad=30, fill=2),
+        n.conv(n.input(1, 36, 36, 8), 8, (31, 31), groups=8),
+        n.conv(n.input(2, 7, 5, 6, 3), 8, (3, 2, 3), stride=[2, 1, 2], dilation=[2, 1, 1], pad=1, fill=9),
+        n.conv(n.input(1, 4, 4, 4, 8), 8, (3, 3, 3), groups=8, pad=1, fill=-4),
+        n.conv(n.input(1, 3, 4, 4, 8, dtype=I16), 8, (2, 2, 2), groups=4, weight=I16),
+        n.conv(n.input(1, 2, 3, 3, 4), 8, (2, 2, 2), spread=(2, 2, 2), pad=1, fill=6),
+        n.conv(n.input(1, 3, 3, 4, 4, 2), 8, (2, 2, 2, 2)),
+        n.pool(n.input(1, 2100, 8), Reduction.SUM, (512,), stride=512),
+        n.pool(n.input(1, 4000, 3), Reduction.MAX, (1000,), stride=301, pad=40),
+        n.pool(n.input(1, 4000, 3), Reduction.MIN, (30,), stride=900, pad=3),
+        n.pool(n.input(1, 2600, 3), Reduction.MAX, (2501,), pad=2),
+        n.pool(n.input(2, 5, 7, 6, 5), Reduction.MIN, (3, 3, 2), stride=2, pad=1),
+        n.pool(n.input(1, 4, 4, 4, 5), Reduction.SUM, (3, 3, 3), pad=1),
+    ]
+    graph = graph_of(*outputs)
+    inputs = {name: random_values(n.rng, x.dtype, x.shape) for name, x in graph.inputs.items()}
+    rewritten = prepared(graph, VEK280)
+    np.testing.assert_equal(interpreter.run(rewritten, inputs), interpreter.run(graph, inputs))
+    for layer in partition(rewritten, VEK280).layers:
+        assert any(split.memory <= VEK280.tile_bytes for split in layer.splits(16)), layer.name
+
+
+def test_a_volume_and_a_long_window_run_bit_for_bit():
+    n = Layers()
+    volume = n.conv(n.input(1, 4, 4, 4, 2), 8, (3, 3, 3), pad=1, fill=5, scaled=True)
+    frames = n.conv(n.input(1, 1024, 1), 8, (512,), stride=256)
+    program = assert_exact(graph_of(volume, frames), optimize="tiles", optlevel=1)
+    assert [layer.kind for layer in program.summary.layers] == ["conv", "conv"]

@@ -9,7 +9,7 @@ from support.aie import assert_exact, graph_of, lower, random_values
 from support.precision import assign, qdq
 from tilewright.errors import Refusal
 from tilewright.ir import Builder, DType, Quantization, interpreter
-from tilewright.ir.ops import Reduction
+from tilewright.ir.ops import Fn, Reduction
 from tilewright.passes.rewrite import name_every_node
 
 TARGETS = ["vek280", "vek385"]
@@ -138,3 +138,12 @@ def test_reductions_of_a_prime_number_of_values():
 def test_a_row_too_long_for_a_tile_is_refused():
     with pytest.raises(Refusal, match="one row of 20,000 values needs"):
         lower(graph_of(b.normalize(port(2, 20000, dtype=DType.F32), [-1], 1e-5)))
+
+
+def test_rows_past_the_last_are_cleared_with_no_mask_as_large_as_the_tensor():
+    sizes = b.map(Fn.SQRT, b.reduce(Reduction.SUM, port(2999, 2, dtype=DType.F32), [1]))
+    assert [layer.kind for layer in lower(graph_of(sizes), optimize="tiles").summary.layers] == ["reduce"]
+    # The product reads rows beyond the 1,009th, where the logarithm of the padding is infinite.
+    logarithms = b.map(Fn.LOG, b.map(Fn.ABS, port(1009, 24, dtype=DType.BF16)))
+    weights = b.constant(np.full((1009, 8), 2.0**-10), DType.BF16)
+    assert_exact(graph_of(b.matmul(b.transpose(logarithms, (1, 0)), weights)), optimize="tiles", optlevel=1)

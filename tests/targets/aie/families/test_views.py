@@ -1,7 +1,7 @@
 import numpy as np
 
-from support.aie import assert_exact, graph_of, requantize
-from tilewright.ir import Builder, DType, ops
+from support.aie import assert_exact, graph_of, lower, requantize
+from tilewright.ir import Builder, DType, interpreter, ops
 
 I8, I16, BF16 = DType.I8, DType.I16, DType.BF16
 
@@ -99,3 +99,16 @@ def test_gathers_that_differ_only_in_the_axis_of_their_concat_keep_their_own_lis
         return view, I8, (3, 4, 4), (3, 4, 4)
 
     assert_exact(between_layers([reversed_join(1), reversed_join(2)]), optimize="tiles", optlevel=1)
+
+
+def test_a_concat_of_three_that_no_dma_can_join_is_joined_in_pairs():
+    b = Builder("joined")
+    x = b.input("x", (46, 1), BF16)
+    joined = b.concat([on_array(x, "first"), b.constant([[7]], BF16), x], 0)
+    graph = graph_of(b.matmul(b.transpose(joined, (1, 0)), b.constant(np.eye(93), BF16)))
+    program = lower(graph, optimize="tiles", optlevel=1)
+    assert "concat" in kinds(program)
+    values = BF16.store(np.arange(46)[:, None])
+    np.testing.assert_array_equal(
+        interpreter.run(program.graph, {"x": values})["y0"].ravel(), np.r_[-np.arange(46), 7, :46]
+    )

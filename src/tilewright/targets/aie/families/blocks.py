@@ -32,6 +32,8 @@ LANES = 16
 _WORD_GRAIN = ALIGNMENT // 4
 _MOST_CHAINS = 8
 _BLOCK_ROWS = (1, 2, 4, 8, 16, 32, 64, 128, 256, 1024)
+_ELEMENTS_INSIDE = Scalars((0,))
+"""The word of `RowsInside`, which differs from tile to tile."""
 _LEAST_BLOCK_BYTES = 512
 """A smaller block of a large tensor would spend more time on calls and locks than on work."""
 
@@ -249,12 +251,15 @@ class BlockLayer(Layer):
     def _finite_outside(self, block: Block) -> Step:
         """The formula, with floats beyond the tensor's edges cleared: every constant is zero there."""
         root, dtype = self.formula.root, self.output.dtype
-        for axis, reach in ((len(self.shape) - 1, block.width), (block.cut, block.rows * block.turns)):
-            if dtype.is_float and self.shape[axis] % reach:
-                full = self.output.shape or (1,)
-                shape = [size if n in self._groups[axis] else 1 for n, size in enumerate(full)]
-                ones = Values(np.broadcast_to(np.array(-1, f"i{dtype.itemsize}"), shape))
-                root = Step("Apply", (Step("Inside"), root, ones))
+        if dtype.is_float and self.shape[-1] % block.width:
+            ones = Values(np.full(self.shape[-1], -1, f"i{dtype.itemsize}").reshape(self.output.shape[-1:]))
+            root = Step("Apply", (Step("Inside"), root, ones))
+        if dtype.is_float and self.shape[block.cut] % (block.rows * block.turns):
+            extents = self.loop_extents(block)
+            strides = ", ".join(str(math.prod(extents[axis:])) for axis in range(5))
+            root = Step(
+                "RowsInside", (_ELEMENTS_INSIDE, str(block.turns), f"tw::step::Strides<{strides}>", root)
+            )
         return root
 
     def _words(self, item: Values | Scalars | Table, block: Block) -> int:
@@ -273,6 +278,9 @@ class BlockLayer(Layer):
                     part = self._share(item, block, walk).view(np.int32)
                 case Table():
                     part = item.words(self.device)
+                case Scalars() if item is _ELEMENTS_INSIDE:
+                    rows = self.shape[block.cut] - walk.start[block.cut]
+                    part = np.array([rows * self.block_rows(block) // block.rows * block.width])
                 case Scalars():
                     part = np.array(item.words)
             table[word : word + len(part)] = part

@@ -38,7 +38,10 @@ def _risky_slices(graph: Graph) -> set[Node]:
 
 
 def _holds_infinity(node: Node) -> bool:
-    return node.constant is not None and not np.isfinite(node.constant).all()
+    """The device's multiply takes a float beyond BF16's range for infinite."""
+    return (
+        node.constant is not None and not (np.abs(node.constant.astype(float)) <= DType.BF16.bounds[1]).all()
+    )
 
 
 def _is_multiplied(node: Node, graph: Graph) -> bool:

@@ -312,6 +312,27 @@ struct Inside {
     }
 };
 
+// The same for the rows past the tensor's last. They are the end of a block, and a tile takes `Turns` blocks
+// in a row. Its word is how many elements of those lie inside.
+template <unsigned Word, unsigned Turns, class Layout, class X>
+struct RowsInside {
+    int inside;
+    X x;
+
+    TW_ALWAYS explicit RowsInside(const Tables& tables) : inside(tables.words[Word]), x(tables) {}
+
+    TW_STEP {
+        const auto values = x(at, a, b);
+        const int left = inside - int(Layout::to({at.firing % Turns, at.outer, at.middle, at.row, at.lane}));
+        const unsigned count = left < 0 ? 0 : left < int(lanes::kCount) ? left : lanes::kCount;
+        using T = typename decltype(values)::value_type;
+        using Bits =
+            std::conditional_t<sizeof(T) == 4, int32, std::conditional_t<sizeof(T) == 2, int16, int8>>;
+        const auto kept = aie::mask<lanes::kCount>::from_uint32((1u << count) - 1);
+        return aie::select(all(Bits(0)), values.template cast_to<Bits>(), kept).template cast_to<T>();
+    }
+};
+
 // ---- The IR's elementwise functions. Booleans are bytes that hold 0 or 1. ----
 
 #define TW_FUNCTION(Name, parameters, ...)    \

@@ -13,7 +13,6 @@ from typing import NamedTuple
 import numpy as np
 
 from tilewright.counting import ceil_div, divisors, round_up
-from tilewright.errors import Refusal
 from tilewright.hardware.aie.devices import Device
 from tilewright.ir import Array, DType, Node, Shape
 from tilewright.ir.ops import Window
@@ -84,11 +83,6 @@ class Image:
     @staticmethod
     def of(node: Node, window: Window) -> "Image":
         x = node.inputs[0]
-        if x.rank > 4:
-            raise Refusal(
-                f"its window has {x.rank - 2} dimensions, and AI Engine kernels slide along one or two",
-                "Write it as 2-D layers, or choose a Neuron target.",
-            )
         befores = (before for before, _ in window.pads)
         fields = x.shape[1:-1], node.shape[1:-1], window.size, window.strides, window.dilations, befores
         axes = [Axis(*values) for values in zip(*fields, strict=True)]

@@ -1,12 +1,13 @@
 """Rewrites that spare views a kernel, or let one kernel do several."""
 
 import math
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from tilewright.hardware.aie.devices import WORD_BYTES
-from tilewright.ir import Array, Builder, DType, Graph, Node, ops
+from tilewright.ir import Array, Builder, DType, Graph, Node, Op, ops
 from tilewright.passes.rewrite import Rewriter, rebuild, rewrite, rule, with_operands
 from tilewright.targets.aie.host.stages import is_port_conversion
 
@@ -116,9 +117,28 @@ def _rescale_after_views(b: Rewriter, node: Node, op: ops.View) -> Node | None:
 @rule(ops.Concat)
 def _join_in_pairs(b: Rewriter, node: Node, op: ops.Concat) -> Node | None:
     """A tile has two inputs. Parts that end on words need no kernel."""
-    parts, half = node.inputs, len(node.inputs) // 2
-    in_words = all(part.shape[-1] * node.dtype.itemsize % WORD_BYTES == 0 for part in parts[:-1])
-    if len(set(parts)) <= 2 or in_words or op.axis < node.rank - 1:
+    in_words = all(part.shape[-1] * node.dtype.itemsize % WORD_BYTES == 0 for part in node.inputs[:-1])
+    if not joins_many(node) or in_words or op.axis < node.rank - 1:
         return None
-    halves = (each[0] if len(each) == 1 else b.apply(op, *each) for each in (parts[:half], parts[half:]))
-    return b.apply(op, *halves)
+    return _in_halves(b, op, node.inputs)
+
+
+def joins_many(node: Node) -> bool:
+    """Whether the node is a Concat of more parts than a kernel can read."""
+    return isinstance(node.op, ops.Concat) and len(set(node.inputs)) > 2
+
+
+def with_halves_joined(graph: Graph, joins: Collection[Node]) -> Graph:
+    """Each of these Concats as one of two halves, so that it can have a kernel."""
+
+    def translate(b: Builder, node: Node, operands: tuple[Node, ...]) -> Node:
+        if node in joins:
+            return _in_halves(b, node.op, operands).named(node.name)
+        return with_operands(b, node, operands)
+
+    return rebuild(graph, translate)
+
+
+def _in_halves(b: Builder, op: Op, parts: Sequence[Node]) -> Node:
+    halves = parts[: len(parts) // 2], parts[len(parts) // 2 :]
+    return b.apply(op, *(each[0] if len(each) == 1 else b.apply(op, *each) for each in halves))

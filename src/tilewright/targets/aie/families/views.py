@@ -49,8 +49,6 @@ def claim(node: Node, graph: Graph, device: Device) -> Layer | None:
             return None
         if indices.min() < -extent or indices.max() >= extent:
             raise Refusal(f"it has an index outside its axis of {extent} elements", "Correct the model.")
-    if len(set(node.inputs)) > 2:
-        raise Refusal("no DMA can join its parts, and a kernel joins only two", "Concatenate them in pairs.")
     return Rearrangement(node, device) if node.dtype in C_TYPES else None
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from tilewright.ir import DType, Node, ops
 from tilewright.ir.ops import Reduction
 from tilewright.passes.rewrite import Rewriter, rule
+from tilewright.targets.aie.families.large_windows import CONV_RULES, POOL_RULES
 
 _SHORT_ROW = 4
 
@@ -67,4 +68,4 @@ def _patches_as_rows(b: Rewriter, node: Node, op: ops.Conv) -> Node | None:
     return b.apply(ops.MatMul(op.accumulator), rows, matrix, *bias)
 
 
-RULES = (_sum_as_convolution, _spread_input, _patches_as_rows)
+RULES = (*POOL_RULES, _sum_as_convolution, _spread_input, _patches_as_rows, *CONV_RULES)

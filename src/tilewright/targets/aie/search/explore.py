@@ -15,6 +15,7 @@ from tilewright.options import Options
 from tilewright.targets.aie.design import Design, DoesNotFit, finish, in_memory
 from tilewright.targets.aie.directives import Directive, read_directives
 from tilewright.targets.aie.estimate import Estimate, calls_held, estimate
+from tilewright.targets.aie.families.view_rules import joins_many, with_halves_joined
 from tilewright.targets.aie.family import Layer, Split
 from tilewright.targets.aie.floorplan import could_fit, plan_floor, shared_tiles
 from tilewright.targets.aie.fusion import fuse
@@ -67,7 +68,10 @@ def find_design(graph: Graph, options: Options, device: Device, timer: Timer | N
         try:
             design = _Search(parts, copied, options, device, known).run(timer)
         except _NeedsKernels as needed:
-            copied |= needed.views
+            if joins := set(filter(joins_many, needed.views)):
+                graph, copied = with_halves_joined(graph, joins), set()
+            else:
+                copied |= needed.views
         else:
             # Only now is it known which views have kernels, and so can be pinned.
             read_directives(options.directives, parts.layers, device)
