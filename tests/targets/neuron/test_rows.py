@@ -181,3 +181,17 @@ def test_saturate_infinity_clamps_what_a_v2_core_transposes():
     graph, data = graph_for(lambda b, x: b.transpose(x, [1, 0]), x)
     found = run(graph, data, target="trn1", enable_saturate_infinity=True)["y0"]
     np.testing.assert_array_equal(found, np.minimum(x.T, np.float32(DType.F32.bounds[1])))
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.uint32, np.int64])
+def test_extremes_of_large_integers_are_exact(dtype):
+    limits = np.iinfo(np.uint32 if dtype is np.uint32 else np.int32)
+    near = np.random.default_rng(0).integers(0, 40, (4, 24))
+    x = near + np.array([[limits.min], [1_700_000_000], [limits.max - 39], [0]])
+    x[3, :2] = limits.min, limits.max
+
+    def build(b, x):
+        found = (b.top_k(x, 1, largest=largest) for largest in (True, False))
+        return *found, *(b.reduce(kind, x, [1]) for kind in (Reduction.MAX, Reduction.MIN))
+
+    assert_matches(build, x.astype(dtype), setups=[{"target": "trn2"}])

@@ -3,6 +3,7 @@
 from tilewright.errors import Problem
 from tilewright.ir import DType, Graph, Node, op_name, ops
 from tilewright.ir.ops import Fn, Reduction
+from tilewright.targets.neuron.graph.extremes import is_exact_extreme
 from tilewright.targets.neuron.graph.legalize import LONGEST_ROW
 from tilewright.targets.neuron.kernels import WRITERS
 from tilewright.targets.neuron.plan.fusion import POINTWISE
@@ -59,4 +60,4 @@ def narrowings(graph: Graph) -> list[str]:
 def _passes_through_fp32(node: Node) -> bool:
     picks = isinstance(node.op, ops.TopK) or getattr(node.op, "kind", None) in (Reduction.MAX, Reduction.MIN)
     source = node.inputs[0].dtype if isinstance(node.op, _THROUGH_FP32) else DType.F32
-    return source.is_integer and (source.itemsize > 2 or not picks)
+    return source.is_integer and (source.itemsize > 2 or not picks) and not is_exact_extreme(node)

@@ -8,7 +8,7 @@ import numpy as np
 from tilewright.ir import DType, Graph, Node, Op, ops
 from tilewright.ir.ops import Fn, Reduction
 from tilewright.passes.rewrite import Rewriter, Rule, expand, rewrite, rule
-from tilewright.targets.neuron.graph import norms, resizing, windows
+from tilewright.targets.neuron.graph import extremes, norms, resizing, windows
 from tilewright.targets.neuron.writer.tiles import BANK
 
 LONGEST_ROW = 4096
@@ -190,6 +190,7 @@ _RULES = (
     reversal_is_gather,
     gather_rows,
     gather_from_long_rows,
+    extremes.exact_extreme,
     top_k_of_long_rows,
     expand_long_softmax,
     narrow_early,
