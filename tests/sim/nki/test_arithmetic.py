@@ -94,6 +94,7 @@ def test_an_input_beyond_a_table_gives_nan_and_a_warning():
         ("r = nl.rms_norm(a, b, 1, 24)", X / np.sqrt((X**2).mean(1, keepdims=True) + 1e-6) * Y),
         ("r = nl.broadcast_to(a[0:1], (70, 24))", np.broadcast_to(X[:1], (70, 24))),
         ("r = nl.matmul(a, b, transpose_x=True)", X.T @ Y),
+        ("r = nl.matmul(nl.copy(nl.transpose(a)), b)", X.T @ Y),
         ("r = nl.transpose(a)", X.T),
         ("r = nl.load_transpose2d(x)", X.T),
         ("r = nl.shared_identity_matrix(5, float32)", np.eye(5)),

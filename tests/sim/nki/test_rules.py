@@ -65,7 +65,7 @@ SETUP = "a, b, p, h = load(x), tile(128, 64), psum(64, 64), load(x, bfloat16)\n"
         ("nisa.nc_matmul(p, nl.add(a, 1), a, is_stationary_onezero=True)", "marked onezero"),
         ("nisa.nc_stream_shuffle(b, a, None)", "not of the kind expected"),
         ("nisa.nc_matmul(a, a)", "destination"),
-        ("nl.matmul(a, a)", "transpose_x=True"),
+        ("nl.matmul(a, a)", "stationary has 64 partitions and moving 128"),
         ("nisa.nc_transpose(b[:64], a[:64])", "at most 32 x 32"),
         ("nisa.nc_transpose(p, h[:64])", "converts nothing"),
         ("nisa.core_barrier(x, (0, 1))", "second core"),

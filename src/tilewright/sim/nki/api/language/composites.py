@@ -10,6 +10,7 @@ from tilewright.sim.nki.api import isa
 from tilewright.sim.nki.api.isa.reductions import first_reduced_axis
 from tilewright.sim.nki.api.language import maths
 from tilewright.sim.nki.api.language.creation import ndarray, psum
+from tilewright.sim.nki.core import current
 from tilewright.sim.nki.errors import KernelError
 from tilewright.sim.nki.tensor import NkiTensor
 
@@ -93,9 +94,10 @@ def dropout(x: NkiTensor, rate: Any, dtype: Any = None) -> NkiTensor:
 
 
 def matmul(x: NkiTensor, y: NkiTensor, transpose_x: bool = False) -> NkiTensor:
-    """`x.T @ y` in PSUM. The result has the type of `x`, so on these cores only FP32 works."""
+    """`x @ y`, or `x.T @ y`, in PSUM. The result has the type of `x`, so on these cores only FP32 works."""
     if not transpose_x:
-        raise KernelError("only transpose_x=True is supported", "Transpose x first, with nisa.nc_transpose.")
+        current().needs_release("0.8", "nl.matmul without transpose_x=True")
+        x = maths.copy(transpose(x))
     result = ndarray((operands.tile(x, "x").free_size, operands.tile(y, "y").free_size), x.dtype, psum)
     isa.nc_matmul(result, x, y)
     return result
