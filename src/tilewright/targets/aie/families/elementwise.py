@@ -4,7 +4,9 @@ from collections.abc import Sequence
 
 from tilewright.counting import round_up
 from tilewright.hardware.aie.devices import Device
-from tilewright.ir import Graph, Node, ops
+from tilewright.ir import DType, Graph, Node, ops
+from tilewright.ir.ops import Fn
+from tilewright.passes.rewrite import Rewriter, rewrite, rule
 from tilewright.targets.aie.families import formula
 from tilewright.targets.aie.families.blocks import LANES, Block, BlockLayer, Needs, Tables
 from tilewright.targets.aie.families.formula import Formula
@@ -12,6 +14,26 @@ from tilewright.targets.aie.family import Kernel, Layer, Parameter, Read
 from tilewright.targets.aie.walk import Walk
 
 OPS = formula.OPS
+
+
+def prepare(graph: Graph, device: Device) -> Graph:
+    return rewrite(graph, [_selection_in_halves]) if any(map(_reads_too_many, graph.nodes)) else graph
+
+
+def _reads_too_many(node: Node) -> bool:
+    variables = {x for x in node.inputs if x.constant is None}
+    return node.op == ops.Elementwise(Fn.WHERE) and len(variables) > formula.MOST_READS
+
+
+@rule(ops.Elementwise)
+def _selection_in_halves(b: Rewriter, node: Node, op: ops.Elementwise) -> Node | None:
+    """A kernel reads two tensors. Minus zero is the float that leaves any other as it is in a sum."""
+    if not _reads_too_many(node):
+        return None
+    condition, first, second = node.inputs
+    nothing = b.constant(-0.0, node.dtype)
+    halves = b.map(Fn.WHERE, condition, first, nothing), b.map(Fn.WHERE, condition, nothing, second)
+    return b.map(Fn.OR if node.dtype is DType.BOOL else Fn.ADD, *halves)
 
 
 def claim(node: Node, graph: Graph, device: Device) -> Layer | None:
