@@ -23,7 +23,7 @@ from tilewright.data.ranges import value_ranges
 from tilewright.data.sources import open_data
 from tilewright.errors import Problem, Refusal
 from tilewright.files import StrPath, open_file, write_file
-from tilewright.ir import Array, Graph, serialize, to_text
+from tilewright.ir import Array, Graph, Parameter, serialize, to_text
 from tilewright.options import AutoCast, AutoCastType, Goal, ModelType, Options, Quantize
 from tilewright.passes.batching import rows_per_call
 from tilewright.passes.rewrite import name_every_node
@@ -102,7 +102,8 @@ def compile(
         tensor_parallel=tensor_parallel,
     )
     source = read_source(model, options, example_inputs, described(calibrate, columns, header, label_column))
-    if cache and dump_ir is None:
+    # Hashing and copying weights that are too large to hold would take longer than compiling.
+    if cache and dump_ir is None and not any(isinstance(n.op, Parameter) for n in source.imported.nodes):
         return _cached(source, options)
     return _translate(source, options, backend(options).lower, dump_ir)
 
@@ -182,7 +183,7 @@ def _translate(
     )
     proofs = (*assigned.proofs, *program.summary.proofs)
     program = replace(program, summary=replace(program.summary, notes=notes, proofs=proofs))
-    source_bytes = sum(node.type.nbytes for node in source.canonical.nodes if node.constant is not None)
+    source_bytes = sum(node.type.nbytes for node in source.canonical.nodes if node.is_constant)
     return Artifact(options, facts, program, source.canonical if source_bytes <= REFERENCE_BYTES else None)
 
 
@@ -227,7 +228,8 @@ def _cached(source: Source, options: Options) -> Artifact:
 def _cache_key(source: Source, options: Options) -> Iterable[bytes | str]:
     structure, constants = serialize.encode(source.imported)
     yield json.dumps([VERSION, structure, msgspec.to_builtins(options), source.notes])
-    for arrays in (constants, *(source.calibration or ())):
+    yield from (constant.data.tobytes() for constant in constants.values())
+    for arrays in source.calibration or ():
         yield from (array.tobytes() for array in arrays.values())
     # In a checkout the compiler changes while its version number does not.
     for path in sorted(Path(__file__).parent.rglob("*.*")):

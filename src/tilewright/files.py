@@ -15,6 +15,8 @@ from zipfile import BadZipFile
 from tilewright.errors import Refusal, near_miss
 
 StrPath = str | os.PathLike[str]
+Content = bytes | str | Iterator[bytes]
+"""Of a file. What is too large to hold comes in parts."""
 
 DAMAGED_ARCHIVE = (BadZipFile, EOFError, OSError, RuntimeError, ValueError, struct.error, zlib.error)
 """What the zipfile module raises on bad bytes."""
@@ -143,15 +145,16 @@ def inside(folder: Path, name: str) -> Path:
     return folder / name
 
 
-def fill_folder(folder: Path, files: Mapping[str, bytes | str]) -> None:
+def fill_folder(folder: Path, files: Mapping[str, Content]) -> None:
     """Write `files` below a folder that we own."""
     for name, content in files.items():
         path = inside(folder, name)
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(_encoded(content))
+        with path.open("wb") as stream:
+            stream.writelines([_encoded(content)] if isinstance(content, bytes | str) else content)
 
 
-def write_folder(path: StrPath, files: Mapping[str, bytes | str], *, overwrite: bool = False) -> None:
+def write_folder(path: StrPath, files: Mapping[str, Content], *, overwrite: bool = False) -> None:
     """Write all the files or none. With `overwrite`, replace them in an occupied folder; the rest stays."""
     target = Path(os.path.realpath(path))
     with writing(path):

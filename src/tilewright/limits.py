@@ -6,10 +6,13 @@ from zipfile import ZipInfo
 from tilewright.errors import Refusal
 
 MODEL_BYTES = 8 << 30
+"""Of a file that is read whole. Weights in ONNX's external data are not."""
 GRAPH_NODES = 200_000
 TENSOR_ELEMENTS = 1 << 31
 TENSOR_RANK = 12
 UNPACKED_BYTES = 16 << 30
+ARTIFACT_BYTES = 1 << 40
+"""Over three times what 70 billion parameters take in FP32."""
 ARCHIVE_MEMBERS = 20_000
 
 

@@ -1,3 +1,4 @@
+import io
 import json
 import zipfile
 from dataclasses import replace
@@ -6,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+import safetensors.numpy
 
 import tilewright
 from support.fuzz import damaged_bytes
@@ -70,9 +72,11 @@ def test_the_bytes_depend_on_neither_the_run_nor_the_folder(target, tmp_path, ti
 def test_equal_arrays_are_stored_once_and_narrow_floats_keep_their_type():
     big = DType.BF16.store(np.arange(4096))
     arrays = {"a": big, "b": big.reshape(64, 64).copy(), "c": DType.F8E4M3.store([1.5]), "d": np.array(True)}
-    entries, content = tensors.pack(arrays)
+    packed = tensors.Packed(arrays)
+    entries, content = packed.entries, b"".join(packed.chunks())
+    assert safetensors.numpy.load(content).keys() == {entry.key for entry in entries.values()}
     assert len(content) < 1.1 * big.nbytes
-    for name, array in tensors.unpack(entries, content).items():
+    for name, array in tensors.unpack(entries, io.BytesIO(content), None).items():
         assert (array.dtype, array.shape, array.tobytes()) == (
             arrays[name].dtype,
             arrays[name].shape,

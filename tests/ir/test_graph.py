@@ -26,7 +26,8 @@ def test_the_text_form():
 @pytest.mark.parametrize("scheme", SCHEMES)
 def test_a_stored_graph_comes_back_the_same(scheme):
     case = random_case(0, scheme, chains=12)
-    structure, arrays = serialize.encode(case.graph)
+    structure, constants = serialize.encode(case.graph)
+    arrays = {name: constant.data for name, constant in constants.items()}
     restored = serialize.decode(json.loads(json.dumps(structure)), arrays)
     assert to_text(restored) == to_text(case.graph)
     inputs = {name: values[0] for name, values in case.data.items()}

@@ -1,8 +1,10 @@
 """The .twx file: a zip with a versioned manifest. `docs/artifact.md` describes the format."""
 
 import hashlib
+import io
 import json
 import os
+import struct
 import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-from safetensors import SafetensorError
 
 from tilewright import limits, records
 from tilewright.artifact import tensors
@@ -19,7 +20,10 @@ from tilewright.artifact.program import Program, Summary
 from tilewright.artifact.upgrade import FORMAT_VERSION, Contents, upgraded
 from tilewright.errors import Refusal
 from tilewright.files import DAMAGED_ARCHIVE, StrPath, atomic_file, open_file, require_relative
-from tilewright.ir import serialize
+from tilewright.ir import Array, Graph, Weights, serialize, weight_file
+from tilewright.ir.graph import Constant
+from tilewright.ir.parameter import unfolded
+from tilewright.ir.weight_file import WeightFile
 from tilewright.options import Options
 from tilewright.progress import step
 from tilewright.version import VERSION
@@ -28,7 +32,9 @@ FORMAT = "tilewright-artifact"
 
 _MANIFEST, _IR, _PLAN, _WEIGHTS = "manifest.json", "ir.json", "plan.json", "weights.safetensors"
 _SOURCES = "sources/"
-_REFERENCE = "reference.json"
+_REFERENCE, _RECIPES = "reference.json", "weights.json"
+_LOCAL_HEADER = struct.Struct("<26x2H")
+"""What comes before a member of a zip. It ends with the lengths of two more fields."""
 
 
 @dataclass(frozen=True)
@@ -59,24 +65,49 @@ class _Manifest(_Header):
 def write_artifact(artifact: Artifact, path: StrPath) -> None:
     program = artifact.program
     members = {_PLAN: _json(program.plan)}
-    arrays = {f"{_PLAN}/{name}": array for name, array in program.weights.items()}
-    for member_name, graph in ((_IR, program.graph), (_REFERENCE, artifact.reference)):
+    arrays: dict[str, Array | Constant] = {}
+    recipes = _recipes(program)
+    if recipes is None:
+        arrays |= {f"{_PLAN}/{name}": array for name, array in program.weights.items()}
+    for member_name, graph in ((_IR, program.graph), (_REFERENCE, artifact.reference), (_RECIPES, recipes)):
         if graph is not None:
             structure, constants = serialize.encode(graph)
             members[member_name] = _json(structure)
-            arrays |= {f"{member_name}/{name}": array for name, array in constants.items()}
-    entries, members[_WEIGHTS] = tensors.pack(arrays)
+            arrays |= {f"{member_name}/{name}": constant for name, constant in constants.items()}
+    packed = tensors.Packed(arrays)
     members |= {_SOURCES + name: text.encode() for name, text in program.sources.items()}
     sums = {name: hashlib.sha256(content).hexdigest() for name, content in members.items()}
     manifest = _Manifest(
-        FORMAT, FORMAT_VERSION, VERSION, artifact.options, artifact.source, program.summary, entries, sums
+        FORMAT,
+        FORMAT_VERSION,
+        VERSION,
+        artifact.options,
+        artifact.source,
+        program.summary,
+        packed.entries,
+        sums,
     )
     # Nothing is compressed: zlib's output differs between builds, and the bytes must not.
     with atomic_file(path) as stream, zipfile.ZipFile(stream, "w") as archive:
         for name, content in {_MANIFEST: _json(manifest, indent=1), **members}.items():
-            member = zipfile.ZipInfo(name)
-            member.create_system, member.external_attr = 3, 0o100644 << 16
-            archive.writestr(member, content)
+            archive.writestr(_member(name, len(content)), content)
+        with archive.open(_member(_WEIGHTS, packed.size), "w") as weights:
+            for chunk in packed.chunks():
+                weights.write(chunk)
+
+
+def _recipes(program: Program) -> Graph | None:
+    """How the kernels' weights follow from the graph's, so that each is stored only once."""
+    if not isinstance(program.weights, Weights):
+        return None
+    leaves = {node.op for node in program.graph.nodes if node.is_constant}
+    return Graph("", {}, {name: unfolded(node, leaves) for name, node in program.weights.nodes.items()})
+
+
+def _member(name: str, size: int) -> zipfile.ZipInfo:
+    member = zipfile.ZipInfo(name)
+    member.create_system, member.external_attr, member.file_size = 3, 0o100644 << 16, size
+    return member
 
 
 @step("Reading the artifact")
@@ -87,9 +118,9 @@ def read_artifact(path: StrPath) -> Artifact:
             raise Refusal("is not a Tilewright artifact", "Make one with `tilewright compile`.", where)
         try:
             with zipfile.ZipFile(stream) as archive:
-                limits.require_small_archive(archive.infolist(), where)
+                _require_small(archive.infolist(), where)
                 return _read(archive, where)
-        except (*DAMAGED_ARCHIVE, LookupError, TypeError, msgspec.MsgspecError, SafetensorError) as error:
+        except (*DAMAGED_ARCHIVE, LookupError, TypeError, msgspec.MsgspecError) as error:
             raise Refusal(f"is damaged ({error})", "Copy it or compile it again.", where) from error
 
 
@@ -100,6 +131,14 @@ def is_artifact(path: StrPath) -> bool:
     with open_file(path) as stream:
         start = stream.read(256)
     return start.startswith(b"PK") and (FORMAT.encode() in start or Path(path).suffix == ".twx")
+
+
+def _require_small(members: list[zipfile.ZipInfo], where: str) -> None:
+    in_place = [m for m in members if (m.filename, m.compress_type) == (_WEIGHTS, zipfile.ZIP_STORED)]
+    limits.require_small_archive([member for member in members if member not in in_place], where)
+    limits.require_within(
+        sum(m.file_size for m in in_place), limits.ARTIFACT_BYTES, "bytes of weights", where
+    )
 
 
 def _read(archive: zipfile.ZipFile, where: str) -> Artifact:
@@ -119,7 +158,9 @@ def _read(archive: zipfile.ZipFile, where: str) -> Artifact:
     program = Program(
         graph=graphs[_IR],
         sources=contents.sources,
-        weights=_under(f"{_PLAN}/", contents.arrays),
+        weights=Weights(graphs[_RECIPES].outputs)
+        if _RECIPES in graphs
+        else _under(f"{_PLAN}/", contents.arrays),
         plan=contents.plan,
         summary=manifest.summary,
     )
@@ -128,7 +169,8 @@ def _read(archive: zipfile.ZipFile, where: str) -> Artifact:
 
 def _contents(archive: zipfile.ZipFile, manifest: dict[str, Any], where: str) -> Contents:
     index = msgspec.convert(manifest, _Index)
-    members = {name: archive.read(name) for name in index.sha256}
+    # Each tensor has a checksum of its own.
+    members = {name: archive.read(name) for name in index.sha256 if name != _WEIGHTS}
     for name, content in members.items():
         require_relative(name, where)
         if hashlib.sha256(content).hexdigest() != index.sha256[name]:
@@ -136,10 +178,24 @@ def _contents(archive: zipfile.ZipFile, manifest: dict[str, Any], where: str) ->
     return Contents(
         manifest=manifest,
         plan=json.loads(members[_PLAN]),
-        graphs={name: json.loads(members[name]) for name in (_IR, _REFERENCE) if name in members},
+        graphs={name: json.loads(members[name]) for name in (_IR, _REFERENCE, _RECIPES) if name in members},
         sources={name: content.decode() for name, content in _under(_SOURCES, members).items()},
-        arrays=tensors.unpack(index.tensors, members[_WEIGHTS]),
+        arrays=_tensors(archive, index.tensors, Path(where), manifest["format_version"]),
     )
+
+
+def _tensors(
+    archive: zipfile.ZipFile, entries: Mapping[str, tensors.TensorEntry], path: Path, version: int
+) -> dict[str, Any]:
+    """A large artifact's are read in place, on demand, unless an upgrade may need to change them."""
+    member = archive.getinfo(_WEIGHTS)
+    is_in_place = version == FORMAT_VERSION and member.compress_type == zipfile.ZIP_STORED
+    if member.file_size <= weight_file.MOST_BYTES_HELD or not is_in_place:
+        return tensors.unpack(entries, io.BytesIO(archive.read(member)), None)
+    with open_file(path) as stream:
+        stream.seek(member.header_offset)
+        stream.seek(sum(_LOCAL_HEADER.unpack(stream.read(_LOCAL_HEADER.size))), os.SEEK_CUR)
+        return tensors.unpack(entries, stream, WeightFile(path))
 
 
 def _json(value: object, indent: int | None = None) -> bytes:

@@ -100,10 +100,8 @@ def _inspect_model(args: argparse.Namespace) -> None:
         {name: node.type for name, node in side.items()} for side in (graph.inputs, graph.outputs)
     )
     operators = dict(Counter(op_name(node.op) for node in graph.nodes if node.inputs).most_common())
-    quantization = dict(
-        Counter(_scheme(node.type, node.constant is not None) for node in graph.nodes if node.quant)
-    )
-    parameters = sum(node.type.size for node in graph.nodes if node.constant is not None)
+    quantization = dict(Counter(_scheme(node.type, node.is_constant) for node in graph.nodes if node.quant))
+    parameters = sum(node.type.size for node in graph.nodes if node.is_constant)
     obstacles = compiler.obstacles(source, options) if args.target else None
     if args.json:
         print_json(

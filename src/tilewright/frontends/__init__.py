@@ -97,10 +97,10 @@ def _require_sound_weights(graph: Graph) -> None:
     """Masks hold infinities and selections may fall back on NaN, but no weight is either."""
     problems = Problems()
     for node in graph.nodes:
-        if node.constant is None or not node.dtype.is_float or np.isfinite(node.constant).all():
+        if not node.is_constant or not node.dtype.is_float or node.is_finite:
             continue
         for user in graph.users[node]:
-            if np.isnan(node.constant).any() and user.op != ops.Elementwise(ops.Fn.WHERE):
+            if np.isnan(node.extremes).any() and user.op != ops.Elementwise(ops.Fn.WHERE):
                 problems.add("has NaN among its weights", "Check the training run.", user.layer)
             elif isinstance(user.op, ops.MatMul | ops.Conv) and node in user.inputs[:2]:
                 problems.add("has infinite weights", "Check the training run.", user.layer)

@@ -35,7 +35,7 @@ class BudgetedBuilder(Builder):
         self._budget = budget
 
     def apply(self, op: Op, *inputs: Node) -> Node:
-        if inputs and all(operand.constant is not None for operand in inputs):
+        if inputs and all(operand.is_constant for operand in inputs):
             self._budget.count_constant(op.infer(*(operand.type for operand in inputs)).size)
         elif inputs:
             self._budget.count_node()

@@ -3,10 +3,12 @@
 from tilewright.ir import interpreter, ops
 from tilewright.ir.builder import Builder
 from tilewright.ir.graph import Graph, Node, Op, in_order
+from tilewright.ir.parameter import Parameter, Weights
 from tilewright.ir.text import op_name, to_text
 from tilewright.ir.types import Array, DType, InvalidNode, Overflow, Quantization, Rounding, Shape, TensorType
 
 __all__ = [
-    "Array", "Builder", "DType", "Graph", "InvalidNode", "Node", "Op", "Overflow", "Quantization", "Rounding",
-    "Shape", "TensorType", "in_order", "interpreter", "op_name", "ops", "to_text",
+    "Array", "Builder", "DType", "Graph", "InvalidNode", "Node", "Op", "Overflow", "Parameter",
+    "Quantization", "Rounding", "Shape", "TensorType", "Weights", "in_order", "interpreter", "op_name", "ops",
+    "to_text",
 ]  # fmt: skip

@@ -12,6 +12,7 @@ from tilewright.ir import ops
 from tilewright.ir.graph import Constant, Input, Node, Op
 from tilewright.ir.interpreter import evaluate
 from tilewright.ir.ops import Fn, Reduction, Window
+from tilewright.ir.parameter import deferred
 from tilewright.ir.types import DType, Quantization, Shape, TensorType, require
 
 Operand: TypeAlias = Node | float
@@ -29,10 +30,11 @@ class Builder:
         elements = math.prod(max(size, 1) for size in result.shape)
         limits.require_within(elements, limits.TENSOR_ELEMENTS, "elements in one tensor", self.layer)
         node = Node(op, inputs, result, self.layer)
-        values = [operand.constant for operand in inputs if operand.constant is not None]
-        if inputs and len(values) == len(inputs) and not isinstance(op, ops.Dequantize):
-            return self.apply(Constant(evaluate(node, values), result))
-        return node
+        if not inputs or not all(operand.is_constant for operand in inputs) or isinstance(op, ops.Dequantize):
+            return node
+        values = [operand.literal for operand in inputs if operand.literal is not None]
+        is_known = len(values) == len(inputs)
+        return self.apply(Constant(evaluate(node, values), result) if is_known else deferred(node))
 
     def input(self, port: str, shape: Iterable[int], dtype: DType = DType.F32) -> Node:
         return self.apply(Input(port, TensorType(_ints(shape), dtype))).named(port)

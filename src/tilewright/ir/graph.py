@@ -1,5 +1,6 @@
 """Ops, nodes and graphs. A node has one result and points at its operands, so it is also the value."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -61,6 +62,15 @@ class Constant(Op):
     def evaluate(self, node: "Node", *operands: Array) -> Array:
         return self.data
 
+    @property
+    def literal(self) -> Array | None:
+        return self.data
+
+    @property
+    def extremes(self) -> tuple[float, float]:
+        data = self.data
+        return (float(data.min()), float(data.max())) if data.size else (0.0, 0.0)
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Node:
@@ -91,13 +101,33 @@ class Node:
         return self.type.quant
 
     @property
+    def is_constant(self) -> bool:
+        return isinstance(self.op, Constant)
+
+    @property
     def constant(self) -> Array | None:
+        """A constant's values. For a parameter this loads them, so ask only to compute with them."""
         return self.op.data if isinstance(self.op, Constant) else None
+
+    @property
+    def literal(self) -> Array | None:
+        """The values of a constant that is no parameter. Only these may shape the code."""
+        return self.op.literal if isinstance(self.op, Constant) else None
+
+    @property
+    def extremes(self) -> tuple[float, float]:
+        """A constant's least and greatest stored values; NaN if it holds one."""
+        assert isinstance(self.op, Constant)
+        return self.op.extremes
+
+    @property
+    def is_finite(self) -> bool:
+        return all(map(math.isfinite, self.extremes))
 
     @property
     def scalar(self) -> float | None:
         """The value of a plain constant whose elements are all the same."""
-        data = self.constant
+        data = self.literal
         if data is None or self.quant or not data.size:
             return None
         first = data.flat[0]

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tilewright.ir.graph import Constant, Graph, Node, in_order
+from tilewright.ir.ops.convert import Cast
 from tilewright.ir.ops.views import View
 from tilewright.ir.types import Array, DType
 
@@ -52,15 +53,20 @@ def walk(
 
 def evaluate(node: Node, operands: Sequence[Array], *, exact: bool = False) -> Array:
     """One node's value from its operands' values."""
-    if not isinstance(node.op, View | Constant):
+    if not isinstance(node.op, View | Constant) and not _only_relabels(node):
         pairs = zip(operands, node.inputs, strict=True)
         operands = [value.astype(_working_type(source.dtype, exact), copy=False) for value, source in pairs]
     with np.errstate(all="ignore"):
-        result = np.asarray(node.op.evaluate(node, *operands))
+        result = np.asarray(operands[0] if _only_relabels(node) else node.op.evaluate(node, *operands))
     if result.shape != node.shape:
         raise AssertionError(f"{node} evaluated to shape {result.shape}")
     unrounded = exact and node.dtype.is_float and not node.quant
     return (DType.F64 if unrounded else node.dtype).store(result)
+
+
+def _only_relabels(node: Node) -> bool:
+    """Such a cast of weights must not cost a copy."""
+    return isinstance(node.op, Cast) and not node.op.saturate and node.dtype is node.inputs[0].dtype
 
 
 def _working_type(dtype: DType, exact: bool) -> type:

@@ -1,6 +1,6 @@
 """A graph as JSON data and a set of arrays. Op and attribute names are part of the artifact format."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,12 +10,14 @@ from tilewright import records
 from tilewright.ir import ops
 from tilewright.ir.graph import Constant, Graph, Input, Node, Op
 from tilewright.ir.ops import integer, state_space
+from tilewright.ir.parameter import Parameter, is_absent
 from tilewright.ir.types import Array, TensorType
 
 # Spelled out, so that renaming a class does not change the format.
 OPS: Mapping[str, type[Op]] = {
     "Input": Input,
     "Constant": Constant,
+    "Parameter": Parameter,
     "Elementwise": ops.Elementwise,
     "MatMul": ops.MatMul,
     "Conv": ops.Conv,
@@ -68,32 +70,50 @@ class _StoredGraph:
     outputs: list[tuple[str, int]]
 
 
-def encode(graph: Graph) -> tuple[dict[str, Any], dict[str, Array]]:
-    """The structure, and each constant's data under its node's index."""
+@dataclass(frozen=True)
+class _Absent:
+    key: str
+    type: TensorType
+
+
+def encode(graph: Graph) -> tuple[dict[str, Any], dict[str, Constant]]:
+    """The structure, and each constant that has values under its node's index."""
     index = graph.index
     nodes = [
         _StoredNode(
-            _NAMES[type(node.op)],
-            msgspec.to_builtins(node.type if isinstance(node.op, Constant) else node.op),
-            tuple(index[operand] for operand in node.inputs),
-            node.layer,
-            node.name,
+            *_encoded(node.op), tuple(index[operand] for operand in node.inputs), node.layer, node.name
         )
         for node in graph.nodes
     ]
     inputs, outputs = ([(n, index[v]) for n, v in ports.items()] for ports in (graph.inputs, graph.outputs))
-    arrays = {str(index[node]): node.constant for node in graph.nodes if node.constant is not None}
-    return msgspec.to_builtins(_StoredGraph(graph.name, nodes, inputs, outputs)), arrays
+    constants = {
+        str(index[node]): node.op
+        for node in graph.nodes
+        if isinstance(node.op, Constant) and not is_absent(node)
+    }
+    return msgspec.to_builtins(_StoredGraph(graph.name, nodes, inputs, outputs)), constants
 
 
-def decode(structure: Mapping[str, Any], arrays: Mapping[str, Array]) -> Graph:
+def _encoded(op: Op) -> tuple[str, dict[str, Any]]:
+    if isinstance(op, Parameter) and op.is_absent:
+        return "Parameter", msgspec.to_builtins(_Absent(op.key, op.type))
+    if isinstance(op, Constant):
+        return "Constant", msgspec.to_builtins(op.type)
+    return _NAMES[type(op)], msgspec.to_builtins(op)
+
+
+def decode(structure: Mapping[str, Any], arrays: Mapping[str, Array | Callable[[], Array]]) -> Graph:
     """The inverse of `encode`. Every node's type is inferred again, so a damaged graph raises."""
     stored = records.convert(structure, _StoredGraph)
     nodes: list[Node] = []
     for item in stored.nodes:
         op: Op
-        if OPS[item.op] is Constant:
-            op = Constant(arrays[str(len(nodes))], records.convert(item.attributes, TensorType))
+        if OPS[item.op] is Parameter:
+            absent = records.convert(item.attributes, _Absent)
+            op = Parameter(absent.key, absent.type)
+        elif OPS[item.op] is Constant:
+            data, kind = arrays[str(len(nodes))], records.convert(item.attributes, TensorType)
+            op = Parameter(item.layer, kind, data) if callable(data) else Constant(data, kind)
         else:
             op = records.convert(item.attributes, OPS[item.op])
         operands = tuple(nodes[place] for place in item.inputs)

@@ -16,11 +16,11 @@ def to_text(graph: Graph, *, layers: bool = True) -> str:
     numbers = {node: number for number, node in enumerate(computed)}
 
     def refer(node: Node) -> str:
-        if node.constant is None:
+        if not node.is_constant:
             return f"%{numbers[node]}"
-        if node.type.size > _LISTED_ELEMENTS or node.quant:
+        if node.type.size > _LISTED_ELEMENTS or node.quant or node.literal is None:
             return f"const {node.type}"
-        values = ", ".join(f"{float(value):.6g}" for value in node.constant.flat)
+        values = ", ".join(f"{float(value):.6g}" for value in node.literal.flat)
         return f"[{values}]" if node.rank else values
 
     lines = []

@@ -10,7 +10,7 @@ def weight_bytes_read(graph: Graph) -> int:
     """Of a table that is only gathered from, just the rows that are taken."""
     total = 0
     for node in graph.nodes:
-        if node.constant is not None:
+        if node.is_constant:
             users = graph.users[node]
             is_table = all(isinstance(user.op, ops.Gather) and user.inputs[0] is node for user in users)
             taken = sum(user.type.nbytes for user in users) if is_table else node.type.nbytes

@@ -114,7 +114,7 @@ def _variables(node: Node, depth: int, known: dict[Node, list[Node]]) -> list[No
     """The nodes that this one is a formula of, with numbers as its only other operands. Nearest first."""
     if node not in known:
         operands = (
-            [x for x in node.inputs if x.constant is None or x.rank] if depth and _is_formula(node) else []
+            [x for x in node.inputs if not x.is_constant or x.rank] if depth and _is_formula(node) else []
         )
         first, *others = [_variables(x, depth - 1, known) for x in operands] or [[]]
         known[node] = [node, *(x for x in first if all(x in other for other in others))]

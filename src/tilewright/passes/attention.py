@@ -190,8 +190,8 @@ def _swapped(b: Builder, x: Node) -> Node:
 
 
 def _may_be_infinite(mask: Node, steps: int) -> bool:
-    if mask.constant is not None:
-        return mask.dtype is not DType.BOOL and not np.isfinite(mask.constant).all()
+    if mask.is_constant:
+        return mask.dtype is not DType.BOOL and not mask.is_finite
     if steps and (isinstance(mask.op, ops.View) or fn_of(mask) is Fn.WHERE):
         return any(_may_be_infinite(x, steps - 1) for x in mask.inputs if x.dtype.is_float)
     return True

@@ -26,9 +26,11 @@ def fold_quantized_weights(b: Rewriter, node: Node, op: Op) -> Node | None:
     x = node.inputs[0]
     if isinstance(op, ops.Reshape | ops.Transpose | ops.Slice | ops.Broadcast):
         (codes,) = x.inputs
-        assert codes.constant is not None and codes.quant
+        assert codes.quant
         if quant := _viewed(node, codes, codes.quant):
-            return b.dequantize(b.constant(op.evaluate(node, codes.constant), codes.dtype, quant), node.dtype)
+            return b.dequantize(
+                b.cast(b.apply(op, b.cast(codes, codes.dtype)), codes.dtype, quant), node.dtype
+            )
     return b.constant(interpreter.compute([node], {})[node], node.dtype, node.quant)
 
 
@@ -44,9 +46,9 @@ def shrink_operands(b: Rewriter, node: Node, op: Op) -> Node | None:
 def label_weights_on_a_grid(b: Rewriter, node: Node, op: Op) -> Node | None:
     """FINN stores integer weights as plain floats. Next to quantized activations, they are codes."""
     x, weights, *bias = node.inputs
-    values = weights.constant
-    if values is None or weights.quant or not weights.dtype.is_float or not _is_dequantized(x):
+    if weights.quant or not weights.dtype.is_float or not weights.is_constant or not _is_dequantized(x):
         return None
+    values = np.asarray(weights.constant)
     peak = float(np.abs(values).max(initial=0))
     if not 0 < peak < np.inf:
         return None
@@ -70,9 +72,9 @@ def shrunk(b: Rewriter, x: Node) -> Node:
     """The smallest operand that broadcasts to the same values."""
     if isinstance(x.op, ops.Broadcast):
         return x.inputs[0]
-    if x.constant is None or not is_plain(x) or not x.type.size:
+    if x.literal is None or not is_plain(x) or not x.type.size:
         return x
-    data = without_repeats(x.constant)
+    data = without_repeats(x.literal)
     return x if data.shape == x.shape else b.constant(data, x.dtype)
 
 

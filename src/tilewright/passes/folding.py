@@ -3,8 +3,6 @@
 import math
 from dataclasses import replace
 
-import numpy as np
-
 from tilewright.ir import Builder, DType, Node, Op, ops
 from tilewright.ir.ops import Fn, Reduction
 from tilewright.passes.constants import without_repeats
@@ -25,8 +23,8 @@ def one_matrix_of_weights(b: Rewriter, node: Node, op: ops.MatMul) -> Node | Non
     x, weights, *bias = node.inputs
     if weights.rank == 2 or not is_weight(weights):
         return None
-    if weights.constant is not None and is_plain(weights):
-        weights = b.constant(without_repeats(weights.constant, keep=2), weights.dtype)
+    if weights.literal is not None and is_plain(weights):
+        weights = b.constant(without_repeats(weights.literal, keep=2), weights.dtype)
     if math.prod(weights.shape[:-2]) != 1:
         return None
     return b.broadcast(b.apply(op, x, b.reshape(weights, weights.shape[-2:]), *bias), node.shape)
@@ -160,7 +158,7 @@ def _is_per_channel(amount: Node, x: Node) -> bool:
 
 
 def _is_finite(weight: Node) -> bool:
-    return weight.constant is None or bool(np.isfinite(weight.constant).all())
+    return not weight.is_constant or weight.is_finite
 
 
 def _follows_relu(x: Node) -> bool:

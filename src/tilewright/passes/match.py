@@ -24,12 +24,12 @@ def is_reduce(node: Node, kind: Reduction) -> bool:
 
 def is_plain(node: Node) -> bool:
     """Whether it is a constant that holds values, not codes."""
-    return node.constant is not None and not node.quant
+    return node.is_constant and not node.quant
 
 
 def is_weight(node: Node) -> bool:
     """Whether it is a constant, quantized or not."""
-    return (node.inputs[0] if isinstance(node.op, ops.Dequantize) else node).constant is not None
+    return (node.inputs[0] if isinstance(node.op, ops.Dequantize) else node).is_constant
 
 
 def is_float_cast(node: Node) -> bool:

@@ -62,7 +62,7 @@ def with_operands(b: Builder, node: Node, operands: tuple[Node, ...]) -> Node:
     if operands == node.inputs:
         return node
     alike = [x.type for x in operands] == [x.type for x in node.inputs]
-    if alike and any(x.constant is None for x in operands):
+    if alike and any(not x.is_constant for x in operands):
         # There is no type to infer, and nothing to fold.
         return Node(node.op, operands, node.type, b.layer, node.name)
     return b.apply(node.op, *operands).named(node.name)
@@ -133,6 +133,6 @@ class _Sweep:
 
 def _identity(node: Node) -> Hashable:
     """Equal for nodes that must hold the same value."""
-    if node.constant is not None and node.type.nbytes <= _MERGED_CONSTANT_BYTES:
-        return node.type, node.constant.tobytes()
+    if node.literal is not None and node.type.nbytes <= _MERGED_CONSTANT_BYTES:
+        return node.type, node.literal.tobytes()
     return node.op, node.inputs

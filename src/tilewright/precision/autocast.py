@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from tilewright.ir import Array, Builder, DType, Graph, Node, ops
+from tilewright.ir import Builder, DType, Graph, Node, ops
 from tilewright.ir.ops import Fn
 from tilewright.passes.rewrite import expand, rebuild, rewrite, with_operands
 from tilewright.precision import roundings
@@ -51,10 +51,10 @@ def choose(graph: Graph, dtype: DType, native: tuple[DType, ...], everything: bo
         floats = [x.dtype for x in node.inputs if x.dtype.is_float and not x.quant]
         wide = any(t.itemsize >= 4 or t not in native for t in floats)
         if isinstance(node.op, MATRIX_OPS):
-            weighted = not isinstance(node.op, ops.Attention) and node.inputs[1].constant is not None
+            weighted = not isinstance(node.op, ops.Attention) and node.inputs[1].is_constant
             if floats and is_fp8(dtype) and weighted:
                 types[node] = dtype
-            elif wide and all(_fits(x.constant, other) for x in node.inputs[:2]):
+            elif wide and all(_fits(x, other) for x in node.inputs[:2]):
                 types[node] = other
         elif everything and node.inputs and node not in fragile and (wide or not floats):
             types[node] = other
@@ -103,7 +103,7 @@ class _Caster:
             return with_operands(b, node, operands)
         types = [dtype or self._native(old.dtype) for old in node.inputs]
         if isinstance(op, ops.Normalize):
-            types[1:] = [DType.F32 if x.constant is not None else types[0] for x in operands[1:]]
+            types[1:] = [DType.F32 if x.is_constant else types[0] for x in operands[1:]]
         if isinstance(op, ops.Attention) and len(types) > 3 and not self._casting.narrow_masks:
             types[3] = DType.F32
         return with_operands(b, node, tuple(map(self.convert, operands, types, node.inputs)))
@@ -114,8 +114,8 @@ class _Caster:
             return x
         if (x, dtype) not in self._converted:
             b = Builder(x.layer)
-            if x.constant is not None:
-                self._converted[x, dtype] = b.constant(_finite_in(x.constant, dtype), dtype)
+            if x.is_constant:
+                self._converted[x, dtype] = _finite_in(b, x, dtype)
             else:
                 narrows = dtype.bounds[1] < x.dtype.bounds[1]
                 saturate = narrows and (self._casting.saturate or old in self._masks)
@@ -185,20 +185,17 @@ class _Caster:
         return b.cast(b.mul(wide, b.map(Fn.RECIPROCAL, scale)), dtype, saturate=True), scale
 
 
-def _finite_in(values: Array, dtype: DType) -> Array:
+def _finite_in(b: Builder, constant: Node, dtype: DType) -> Node:
     """The lowest FP32 number, a common mask, must not become an infinity, which a zero turns into NaN."""
-    stored = dtype.store(values)
-    if _fits(values, dtype):
-        return stored
+    if _fits(constant, dtype):
+        return b.cast(constant, dtype)
     low, high = map(float, dtype.bounds)
-    wide = values.astype(np.float64)
-    return dtype.store(np.where(np.isinf(wide), wide, np.clip(wide, low, high)))
+    wide = np.asarray(constant.constant, np.float64)
+    return b.constant(np.where(np.isinf(wide), wide, np.clip(wide, low, high)), dtype)
 
 
-def _fits(values: Array | None, dtype: DType) -> bool:
-    if values is None or not values.size:
-        return True
-    return max(-float(values.min()), float(values.max())) <= dtype.bounds[1]
+def _fits(x: Node, dtype: DType) -> bool:
+    return not x.is_constant or all(abs(value) <= dtype.bounds[1] for value in x.extremes)
 
 
 def _needs_every_bit(node: Node) -> bool:

@@ -107,7 +107,7 @@ class _Lowering:
     def _dequantize(self, b: Builder, node: Node, op: ops.Dequantize) -> Value | None:
         codes = self._node(node.inputs[0])
         usable = codes.dtype.is_integer and codes.dtype not in (DType.U32, DType.I64)
-        return Affine.of(codes) if usable and codes.constant is None else None
+        return Affine.of(codes) if usable and not codes.is_constant else None
 
     def _cast(self, b: Builder, node: Node, op: ops.Cast) -> Value | None:
         """A quantized model relies on no change between IEEE types, but for one to FP16 and back."""

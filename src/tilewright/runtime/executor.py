@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Protocol
 
 from tilewright.artifact.program import Program
+from tilewright.files import Content
 from tilewright.hardware.profile import Profile
 from tilewright.ir import Array, Node
 from tilewright.options import Options
@@ -27,7 +28,7 @@ class Executor(Protocol):
     def profile(self, operations: int) -> Profile:
         """Time one call, whose source model does this many operations."""
 
-    def export(self) -> dict[str, str | bytes]:
+    def export(self) -> Mapping[str, Content]:
         """The files for the vendor's tools, by relative path."""
 
     def require_vendor_tools(self) -> None:

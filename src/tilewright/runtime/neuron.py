@@ -11,11 +11,13 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from tilewright import records
 from tilewright.artifact.program import Program
 from tilewright.errors import Refusal
+from tilewright.files import Content
 from tilewright.hardware.neuron.devices import device
 from tilewright.hardware.profile import Profile
-from tilewright.ir import Array, DType, Node
+from tilewright.ir import Array, DType, Node, Weights
 from tilewright.ir.traffic import weight_bytes_read
 from tilewright.options import Options
 from tilewright.runtime import neuron_sdk
@@ -30,13 +32,17 @@ class NeuronExecutor:
         if program.plan.get("version") != PLAN_VERSION:
             raise Refusal("the artifact's plan is of an unknown version", "Upgrade Tilewright.")
         try:
-            self._plan = msgspec.convert(program.plan, Plan)
+            self._plan = records.convert(program.plan, Plan)
         except msgspec.ValidationError as error:
             raise Refusal(f"the artifact's plan is damaged ({error})", "Compile the model again.") from error
 
     @cached_property
     def _sources(self) -> Any:
         return load_sources(self._program.sources)
+
+    @cached_property
+    def _weights(self) -> dict[str, Array]:
+        return dict(self._program.weights)
 
     def run(self, inputs: Mapping[str, Array], threads: int | None) -> dict[str, Array]:
         calls = [
@@ -64,7 +70,10 @@ class NeuronExecutor:
             for port in self._plan.inputs
             if port.matrix
         ]
-        self._launch(blanks, simulator, trace=False)
+        weights = self._program.weights
+        self._launch(
+            blanks, weights.blanks() if isinstance(weights, Weights) else weights, simulator, trace=False
+        )
         starts = [*self._plan.layers, (self._program.sources["model.py"].count("\n") + 1, "")]
         layers = {n: name for (first, name), (end, _) in pairwise(starts) for n in range(first, end)}
         profile = simulator.profile(operations, layers)
@@ -72,7 +81,7 @@ class NeuronExecutor:
         moving_us = self._least_hbm_bytes() / device(self._options.target).hbm_bytes_per_ns / 1e3
         return replace(profile, roofline_us=max(profile.latency_us * profile.peak_fraction, moving_us))
 
-    def export(self) -> dict[str, str | bytes]:
+    def export(self) -> Mapping[str, Content]:
         return neuron_sdk.package(self._program, self._plan, self._options)
 
     def require_vendor_tools(self) -> None:
@@ -101,12 +110,13 @@ class NeuronExecutor:
     def _call(
         self, inputs: Mapping[str, Array], simulator: Simulator, trace: bool = False
     ) -> dict[str, Array]:
-        results = self._launch(self._packed(inputs), simulator, trace)
+        results = self._launch(self._packed(inputs), self._weights, simulator, trace)
         return dict(self._sources.module("host").unpack(self._program.plan, results))
 
-    def _launch(self, arguments: list[Array], simulator: Simulator, trace: bool) -> Any:
+    def _launch(
+        self, arguments: list[Array], weights: Mapping[str, Array], simulator: Simulator, trace: bool
+    ) -> Any:
         """Every rank ends with the same outputs, so the first one's are taken."""
-        weights = self._program.weights
         by_rank = [[*arguments, *(weights[key] for key in keys)] for keys in self._plan.weights]
         forward = partial(self._sources.module("model").forward, trace=trace)
         return simulator.call_ranks(forward, by_rank, lnc=self._plan.cores)[0]

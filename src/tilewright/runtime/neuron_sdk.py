@@ -1,6 +1,7 @@
 """Hands a Neuron program to AWS's SDK: the exported package, and the NEFF that only that SDK can make."""
 
 import ast
+import hashlib
 import importlib.metadata
 import importlib.util
 import json
@@ -15,6 +16,7 @@ import msgspec
 
 from tilewright.artifact.program import Program
 from tilewright.errors import Refusal
+from tilewright.files import Content
 from tilewright.hardware.neuron import device
 from tilewright.options import Options
 from tilewright.progress import step
@@ -31,18 +33,19 @@ _LAUNCHERS = (
 _SHOWN_LINES = 16
 
 
-def package(program: Program, plan: Plan, options: Options) -> dict[str, str | bytes]:
+def package(program: Program, plan: Plan, options: Options) -> dict[str, Content]:
     offsets: dict[bytes, int] = {}
-    size = 0
+    size, distinct = 0, []
     weights: list[list[dict[str, object]]] = []
     for keys in plan.weights:
         weights.append([])
-        for array in (program.weights[key] for key in keys):
-            raw = array.tobytes()
-            if raw not in offsets:
-                offsets[raw] = size
-                size += len(raw)
-            weights[-1].append({"matrix": array.shape, "dtype": array.dtype.name, "offset": offsets[raw]})
+        for key in keys:
+            array = program.weights[key]
+            digest = hashlib.sha256(array.tobytes()).digest()
+            if digest not in offsets:
+                offsets[digest], size = size, size + array.nbytes
+                distinct.append(key)
+            weights[-1].append({"matrix": array.shape, "dtype": array.dtype.name, "offset": offsets[digest]})
     interface = {
         "platform": device(options.target).name,
         "cores": plan.cores,
@@ -53,11 +56,11 @@ def package(program: Program, plan: Plan, options: Options) -> dict[str, str | b
         "results": [f"output_{n}" for n in range(sum(bool(port.matrix) for port in plan.outputs))],
         "sources": sorted(program.sources),
     }
-    members: dict[str, str | bytes] = {
+    members: dict[str, Content] = {
         **program.sources,
         **{name: packaged(name) for name in _LAUNCHERS},
         "interface.json": json.dumps(interface, indent=1) + "\n",
-        "weights.bin": b"".join(offsets),
+        "weights.bin": (program.weights[key].tobytes() for key in distinct),
     }
     return {"README.md": packaged("README.md")} | {
         f"{PACKAGE}/{name}": data for name, data in members.items()

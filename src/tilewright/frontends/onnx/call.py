@@ -57,7 +57,7 @@ def in_float32(translator: Callable[[Builder, "Call"], Node]) -> Translator:
 
 def known(value: Node) -> Array | None:
     """The elements of a constant. The builder leaves quantized ones as codes, so those are worked out."""
-    if value.constant is None and not any(isinstance(node.op, ops.Input) for node in in_order([value])):
+    if not value.is_constant and not any(isinstance(node.op, ops.Input) for node in in_order([value])):
         return interpreter.compute([value], {})[value]
     return value.constant
 

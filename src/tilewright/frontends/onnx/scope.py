@@ -33,6 +33,7 @@ class Translation:
 
     def __init__(self, model: onnx.ModelProto, folder: Path | None, *, can_be_cut: bool) -> None:
         self.folder = folder
+        self.is_large = tensors.are_too_large_to_hold(model.graph.initializer)
         self.can_be_cut = can_be_cut
         """Whether --outputs takes the names of inner tensors."""
         self.functions = {(item.domain, item.name, item.overload): item for item in model.functions}
@@ -94,7 +95,7 @@ class Scope:
         return self._run_function(function, replace(call, attributes={**defaults, **call.attributes}), layer)
 
     def tensor(self, b: Builder, tensor: TensorProto) -> Node:
-        node = tensors.constant(b, tensor, self.translation.folder)
+        node = tensors.constant(b, tensor, self.translation.folder, on_demand=self.translation.is_large)
         self.translation.budget.allow_for(node)
         return node
 

@@ -1,7 +1,9 @@
 """ONNX's element types and stored tensors, external data included."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +12,19 @@ from onnx import TensorProto, helper, numpy_helper
 from tilewright import files, limits
 from tilewright.counting import ceil_div
 from tilewright.errors import Refusal
-from tilewright.ir import Array, Builder, DType, InvalidNode, Node, Quantization
+from tilewright.ir import (
+    Array,
+    Builder,
+    DType,
+    InvalidNode,
+    Node,
+    Parameter,
+    Quantization,
+    TensorType,
+    weight_file,
+)
 from tilewright.ir.types import require
+from tilewright.ir.weight_file import WeightFile
 
 _TYPES: dict[int, DType] = {
     TensorProto.BOOL: DType.BOOL,
@@ -59,13 +72,24 @@ def code_type(code: int) -> tuple[DType, int, int]:
     return _NARROW_TYPES.get(code) or (element_type(code), *element_type(code).bounds)
 
 
-def constant(b: Builder, tensor: TensorProto, folder: Path | None) -> Node:
+def are_too_large_to_hold(tensors: Iterable[TensorProto]) -> bool:
+    external = (tensor for tensor in tensors if tensor.data_location == TensorProto.EXTERNAL)
+    return (
+        sum(_stored_bytes(tensor) for tensor in external if _is_plain(tensor)) > weight_file.MOST_BYTES_HELD
+    )
+
+
+def constant(b: Builder, tensor: TensorProto, folder: Path | None, *, on_demand: bool = False) -> Node:
     name = text(tensor.name)
     dtype, low, high = code_type(tensor.data_type)
     require(min(tensor.dims, default=0) >= 0, f"the tensor {name!r} has a negative size")
     limits.require_within(math.prod(max(size, 1) for size in tensor.dims), limits.TENSOR_ELEMENTS, "weights")
     try:
-        data = _values(tensor, dtype, folder)
+        if on_demand and _is_parameter(tensor):
+            file, offset = _external_place(tensor, folder)
+            kind = TensorType(tuple(tensor.dims), dtype)
+            return b.apply(Parameter(name, kind, partial(file.read, offset, dtype.numpy, kind.shape)))
+        data = _values(tensor, folder)
     except (ValueError, TypeError) as error:
         raise Refusal(
             f"the data of the tensor {name!r} is damaged", "Copy or export the model again."
@@ -76,16 +100,31 @@ def constant(b: Builder, tensor: TensorProto, folder: Path | None) -> Node:
     return b.constant(data, dtype, label)
 
 
-def _values(tensor: TensorProto, dtype: DType, folder: Path | None) -> Array:
+def _is_plain(tensor: TensorProto) -> bool:
+    return tensor.data_type in _TYPES
+
+
+def _is_parameter(tensor: TensorProto) -> bool:
+    is_external = tensor.data_location == TensorProto.EXTERNAL
+    return is_external and _is_plain(tensor) and _stored_bytes(tensor) >= weight_file.LEAST_PARAMETER_BYTES
+
+
+def _stored_bytes(tensor: TensorProto) -> int:
+    dtype, low, high = code_type(tensor.data_type)
+    bits = 8 * dtype.itemsize if _is_plain(tensor) else (high - low).bit_length()
+    return ceil_div(math.prod(tensor.dims) * bits, 8)
+
+
+def _values(tensor: TensorProto, folder: Path | None) -> Array:
     if tensor.data_location == TensorProto.EXTERNAL:
-        _, low, high = code_type(tensor.data_type)
-        bits = (high - low).bit_length() if tensor.data_type in _NARROW_TYPES else 8 * dtype.itemsize
-        content = _external_bytes(tensor, ceil_div(math.prod(tensor.dims) * bits, 8), folder)
-        tensor = TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=content)
+        file, offset = _external_place(tensor, folder)
+        content = file.read(offset, np.dtype(np.uint8), (_stored_bytes(tensor),))
+        tensor = TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=content.tobytes())
     return numpy_helper.to_array(tensor)
 
 
-def _external_bytes(tensor: TensorProto, length: int, folder: Path | None) -> bytes:
+def _external_place(tensor: TensorProto, folder: Path | None) -> tuple[WeightFile, int]:
+    length = _stored_bytes(tensor)
     entries = {text(entry.key): text(entry.value) for entry in tensor.external_data}
     location = entries.get("location", "")
     if folder is None:
@@ -98,8 +137,6 @@ def _external_bytes(tensor: TensorProto, length: int, folder: Path | None) -> by
             raise Refusal(f"the external data file {location!r} is missing", fix)
         if int(entries.get("length") or length) != length or not 0 <= offset <= path.stat().st_size - length:
             raise Refusal(f"the external data file {location!r} is truncated or is another model's", fix)
-        with path.open("rb") as stream:
-            stream.seek(offset)
-            return stream.read(length)
+        return WeightFile(path), offset
     except OSError as error:
         raise Refusal(f"the external data file {location!r} cannot be read: {error.strerror}", fix) from error

@@ -6,11 +6,13 @@ kernels/ writes each step with the tools of writer/, and emit.py prints the prog
 
 from typing import TYPE_CHECKING
 
+from tilewright import records
 from tilewright.artifact.program import Program
 from tilewright.errors import Problem, Refusal
 from tilewright.hardware.neuron import device
 from tilewright.ir import DType, Graph
 from tilewright.options import Options
+from tilewright.targets.neuron.interface import Plan
 
 if TYPE_CHECKING:
     from tilewright.precision import Capabilities
@@ -36,9 +38,15 @@ def lower(graph: Graph, options: Options) -> Program:
 
 
 def reweigh(program: Program, graph: Graph, options: Options) -> Program:
-    changed = lower(graph, options)
+    from tilewright.targets.neuron.lowering import lower
+
+    choices = records.convert(program.plan, Plan).choices
+    changed = lower(graph, options, choices)
     # An earlier release may have written other kernels for the same graph.
-    if changed.sources != program.sources and changed.sources != lower(program.graph, options).sources:
+    if (
+        changed.sources != program.sources
+        and changed.sources != lower(program.graph, options, choices).sources
+    ):
         raise Refusal(
             "the new weights need different kernels: on Neuron, shapes and scalar constants are in the code",
             "Compile the new model instead.",

@@ -27,6 +27,15 @@ class Recorded:
 
 
 @dataclass(frozen=True)
+class Choices:
+    """What the search chose, so that new weights need none."""
+
+    split: str
+    variants: tuple[tuple[int, int], ...]
+    """The tiling of each step that does not take its first, by the step's place."""
+
+
+@dataclass(frozen=True)
 class Plan:
     version: int
     cores: int
@@ -37,3 +46,4 @@ class Plan:
     recorded: tuple[Recorded, ...]
     layers: tuple[tuple[int, str], ...]
     """The lines of model.py at which each layer's code begins."""
+    choices: Choices | None = None

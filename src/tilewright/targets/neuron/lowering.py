@@ -1,38 +1,42 @@
 """The back end's pipeline."""
 
 import math
+from dataclasses import replace
 
 import msgspec
-import numpy as np
 
 from tilewright.artifact.program import Program
 from tilewright.errors import Refusal
-from tilewright.ir import Array, Builder, DType, Graph, Node, ops
+from tilewright.ir import Builder, DType, Graph, Node, Weights, ops
 from tilewright.options import Options
 from tilewright.passes.rewrite import rebuild
 from tilewright.targets.neuron import support
 from tilewright.targets.neuron.graph.bands import Banded, in_bands, unbanded
 from tilewright.targets.neuron.graph.legalize import legalize
 from tilewright.targets.neuron.graph.parallel import rank_graph
+from tilewright.targets.neuron.graph.parameters import with_parameters
 from tilewright.targets.neuron.graph.projections import join_projections
-from tilewright.targets.neuron.interface import PLAN_VERSION, Plan, Port, Recorded
+from tilewright.targets.neuron.interface import PLAN_VERSION, Choices, Plan, Port, Recorded
 from tilewright.targets.neuron.plan.design import Design, design
 from tilewright.targets.neuron.plan.schedule import schedule
 from tilewright.targets.neuron.plan.search import search
 from tilewright.targets.neuron.plan.views import Buffer, on_device
-from tilewright.targets.neuron.settings import Settings
+from tilewright.targets.neuron.settings import Settings, Split
 from tilewright.targets.neuron.summary import layer_names, summarize
 
 
-def lower(graph: Graph, options: Options) -> Program:
+def lower(graph: Graph, options: Options, choices: Choices | None = None) -> Program:
+    """With the `choices` of an earlier search, there is no search."""
     settings = Settings.of(options)
     if problems := support.problems(graph):
         raise Refusal(problems)
-    graph = _names_on_casts(graph)
+    graph = _names_on_casts(with_parameters(graph))
     ranks = options.tensor_parallel
     schedules = [schedule(part, settings.fuse) for part in _rank_graphs(_numbered(graph), options, settings)]
     variants: dict[int, int] = {}
-    if options.optlevel >= 3:
+    if choices:
+        settings, variants = replace(settings, split=Split(choices.split)), dict(choices.variants)
+    elif options.optlevel >= 3:
         settings, variants = search(schedules[0], settings)
     designs = [design(part, settings, variants) for part in schedules]
     first = designs[0]
@@ -55,11 +59,12 @@ def lower(graph: Graph, options: Options) -> Program:
         weights=tuple(map(tuple, keys)),
         recorded=_recorded(graph, first),
         layers=tuple((line, names[call]) for line, call in first.emitted.layers),
+        choices=Choices(settings.split.value, tuple(variants.items())),
     )
     return Program(
         graph=graph,
         sources=first.emitted.sources,
-        weights={key: _contents(buffer) for weights in keys for key, buffer in weights.items()},
+        weights=Weights({key: _contents(buffer) for weights in keys for key, buffer in weights.items()}),
         plan=msgspec.json.decode(msgspec.json.encode(plan)),
         summary=summarize(graph, first, settings, ranks),
     )
@@ -117,6 +122,7 @@ def _recorded(graph: Graph, built: Design) -> tuple[Recorded, ...]:
     return tuple(found[index] for index in sorted(found))
 
 
-def _contents(buffer: Buffer) -> Array:
+def _contents(buffer: Buffer) -> Node:
     assert buffer.data is not None
-    return np.ascontiguousarray(buffer.dtype.store(buffer.data)).reshape(buffer.rows, buffer.columns)
+    b = Builder()
+    return b.reshape(b.cast(buffer.data, buffer.dtype), (buffer.rows, buffer.columns))

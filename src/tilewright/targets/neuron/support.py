@@ -34,10 +34,14 @@ def _problem(graph: Graph, node: Node) -> tuple[str, str] | None:
             f"takes {op.count:,} elements; from more than {LONGEST_ROW:,} the limit is {LONGEST_ROW // 4:,}"
         )
         return what, "Take fewer, or sort on the host."
-    data = node.constant
-    if data is not None and node.dtype is DType.I64 and (data.astype("int32") != data).any():
+    least, greatest = DType.I32.bounds
+    if (
+        node.is_constant
+        and node.dtype is DType.I64
+        and not all(least <= x <= greatest for x in node.extremes)
+    ):
         # A bound that no 32-bit number reaches does the same once it is narrowed.
-        idle = ops.Elementwise(Fn.MIN if data.flat[0] > 0 else Fn.MAX)
+        idle = ops.Elementwise(Fn.MIN if node.extremes[0] > 0 else Fn.MAX)
         if node.rank == 0 and graph.users[node] and all(user.op == idle for user in graph.users[node]):
             return None
         return "has integers that do not fit 32 bits, which are a NeuronCore's widest", "Use smaller numbers."

@@ -49,7 +49,7 @@ def plain_normalize(b: Rewriter, node: Node, op: ops.Normalize) -> Node | None:
     if grouped:
         unit = b.reshape(_by_groups(b, b.cast(x.inputs[0], DType.F32), x.shape[2], op), x.shape)
     elif fits:
-        own = KERNEL_GAIN if gain.constant is not None and gain.scalar != 1 else 1
+        own = KERNEL_GAIN if gain.is_constant and gain.scalar != 1 else 1
         unit = b.normalize(b.cast(x, DType.F32), op.axes, op.epsilon, own, centered=op.centered)
         gain = gain if own == 1 else b.div(b.cast(gain, DType.F32), own)
     else:
@@ -102,7 +102,7 @@ def compute_before_grouping(b: Rewriter, node: Node, op: ops.Elementwise) -> Nod
             source.shape,
         ):
             operands.append(other.inputs[0])
-        elif other.constant is not None and math.prod(other.shape[:-2]) == 1:
+        elif other.is_constant and math.prod(other.shape[:-2]) == 1:
             by_group = b.broadcast(b.reshape(other, other.shape[-2:]), x.shape[2:])
             operands.append(b.reshape(by_group, [-1]) if other.rank else other)
         else:

@@ -6,26 +6,28 @@ partial sums. Anything else first gathers its operands. These ops never appear i
 """
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
-import numpy as np
-
-from tilewright.ir import Array, Builder, Graph, Node, Op, Shape, TensorType, ops
+from tilewright.ir import Array, Builder, Graph, Node, Op, Parameter, Shape, TensorType, ops
 from tilewright.targets.neuron.plan.views import Layout
 
 _LEAST_SPLIT_ELEMENTS = 1 << 10
 
 
-@dataclass(frozen=True, eq=False)
-class Shard(ops.Constant):
+class Shard(Parameter):
     """One rank's part of a constant. The code must not depend on its values, as every rank runs the same."""
 
-    whole: Array = field(repr=False)
+    def __init__(self, whole: Node, axis: int, rank: int, ranks: int) -> None:
+        shape = _resized(whole.shape, axis, whole.shape[axis] // ranks)
+        starts = _resized((0,) * whole.rank, axis, rank * shape[axis])
+        plain, kind = Builder().cast(whole, whole.dtype), TensorType(shape, whole.dtype)
+        super().__init__(whole.layer, kind, Node(ops.Slice(starts, (1,) * whole.rank, shape), (plain,), kind))
+        self.whole = whole
 
 
-def on_all_ranks(node: Node) -> Array | None:
-    """A constant's elements, with those that other ranks hold."""
-    return node.op.whole if isinstance(node.op, Shard) else node.constant
+def on_all_ranks(node: Node) -> Node:
+    """A constant with the elements that other ranks hold."""
+    return node.op.whole if isinstance(node.op, Shard) else node
 
 
 @dataclass(frozen=True)
@@ -84,15 +86,13 @@ class _Sharder:
             return part if own == node.rank + axis else None
         if -axis > node.rank or node.shape[axis] == 1:
             return self._whole[node]
-        if node.constant is None or node.shape[axis] % self._ranks:
+        if not node.is_constant or node.shape[axis] % self._ranks:
             return None
-        data = np.split(node.constant, self._ranks, axis)[self._rank]
-        kind = TensorType(data.shape, node.dtype)
-        return Node(Shard(data, kind, node.constant), (), kind, node.layer)
+        return Builder(node.layer).apply(Shard(node, node.rank + axis, self._rank, self._ranks))
 
     def _shard(self, node: Node) -> bool:
         op, b = node.op, Builder(node.layer)
-        if isinstance(op, ops.MatMul | ops.Conv) and node.inputs[1].constant is not None:
+        if isinstance(op, ops.MatMul | ops.Conv) and node.inputs[1].is_constant:
             return self._shard_weights(b, node)
         source = next((operand for operand in node.inputs if operand in self._split), None)
         if source is None or (node.quant and node.quant.axis is not None):

@@ -34,7 +34,7 @@ def _projection(node: Node) -> Node | None:
     while isinstance(node.op, ops.Reshape | ops.Transpose | ops.Cast):
         node = node.inputs[0]
     dense = isinstance(node.op, ops.MatMul) and node.inputs[1].rank == 2
-    return node if dense and all(operand.constant is not None for operand in node.inputs[1:]) else None
+    return node if dense and all(operand.is_constant for operand in node.inputs[1:]) else None
 
 
 def _are_alike(a: Node, b: Node) -> bool:

@@ -110,7 +110,7 @@ def _from_start(m: Arithmetic, indices: Value, size: int) -> Tile:
 
 
 def _is_known_within(indices: terms.Term, size: int) -> bool:
-    known = indices.data if isinstance(indices, terms.Literal) else getattr(indices, "value", size)
+    known = indices.value.extremes if isinstance(indices, terms.Literal) else getattr(indices, "value", size)
     return bool(-size <= np.min(known) and np.max(known) < size)
 
 

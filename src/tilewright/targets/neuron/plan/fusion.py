@@ -86,7 +86,7 @@ class _Fuser:
             plain = direct and source is operand and source.shape == node.shape
             if source in self._depth:
                 yield from self._sources(source, plain)
-            elif source.constant is None:
+            elif not source.is_constant:
                 yield source, plain
 
     def _joinable(self, node: Node) -> Group | None:

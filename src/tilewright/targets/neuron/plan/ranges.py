@@ -48,9 +48,9 @@ def may_be_infinite(graph: Graph) -> set[Node]:
     for node in graph.nodes:
         if not node.dtype.is_float or node.quant:
             continue
-        if (data := on_all_ranks(node)) is not None:
+        if node.is_constant:
             multiplied = all(user.op.operations(user) for user in graph.users[node])
-            infinite = not multiplied and not np.isfinite(data).all()
+            infinite = not multiplied and not on_all_ranks(node).is_finite
         elif isinstance(node.op, ops.MatMul | ops.Conv | ops.Composite):
             infinite = False
         else:
@@ -89,13 +89,13 @@ def _fn(node: Node) -> Fn | None:
 
 def _is_never_tiny(node: Node, depth: int = _DEEPEST) -> bool:
     """Whether each element is zero or has a finite reciprocal."""
-    if (data := on_all_ranks(node)) is not None:
+    if (data := on_all_ranks(node).literal) is not None:
         return not np.any((data != 0) & (np.abs(data.astype(np.float64)) < _TINY))
     fn = _fn(node)
     if not node.dtype.is_float or node.dtype is DType.F16 or fn is Fn.SQRT:
         return True
     if fn in (Fn.ADD, Fn.SUB, Fn.MAX):
-        for data in (on_all_ranks(x) for x in node.inputs):
+        for data in (on_all_ranks(x).literal for x in node.inputs):
             if data is not None and np.all((data if fn is Fn.MAX else abs(data)).astype(np.float64) >= _TINY):
                 return True
     if isinstance(node.op, ops.Reduce) and node.op.kind is Reduction.SUM:
@@ -106,7 +106,7 @@ def _is_never_tiny(node: Node, depth: int = _DEEPEST) -> bool:
 
 
 def _is_never_negative(node: Node, depth: int = _DEEPEST) -> bool:
-    if (data := on_all_ranks(node)) is not None:
+    if (data := on_all_ranks(node).literal) is not None:
         return bool(np.all(data.astype(np.float64) >= 0))
     fn = _fn(node)
     squared = (fn is Fn.POW and node.inputs[1].scalar == 2) or (fn is Fn.MUL and len(set(node.inputs)) == 1)
@@ -122,7 +122,7 @@ def _is_clear_of_zero(node: Node) -> bool:
     if _fn(node) not in (Fn.ADD, Fn.MAX):
         return False
     for bound, other in (node.inputs, node.inputs[::-1]):
-        data = on_all_ranks(bound)
+        data = on_all_ranks(bound).literal
         if data is not None and np.all(data.astype(np.float64) >= _LEAST_EPSILON):
             return _fn(node) is Fn.MAX or _is_never_negative(other)
     return False
@@ -140,7 +140,7 @@ def _before_steps(graph: Graph) -> set[Node]:
 def _is_step(graph: Graph, node: Node) -> bool:
     if _fn(node) in (Fn.EQUAL, Fn.LESS, Fn.LESS_EQUAL):
         # Activations compare with zero, and a last bit does not change a sign.
-        return not any((data := on_all_ranks(x)) is not None and not data.any() for x in node.inputs)
+        return not any((data := on_all_ranks(x).literal) is not None and not data.any() for x in node.inputs)
     if _fn(node) is Fn.ROUND and _makes_codes(graph, node):
         return False
     return _fn(node) in _STEPS or (isinstance(node.op, ops.Cast) and node.dtype.is_integer)
@@ -157,7 +157,7 @@ def _makes_codes(graph: Graph, node: Node) -> bool:
 def _keeps_whole(node: Node) -> bool:
     """Halves count too, as they decide a rounding."""
     if _fn(node) in (Fn.ADD, Fn.SUB, Fn.MUL):
-        constants = (data for operand in node.inputs if (data := on_all_ranks(operand)) is not None)
+        constants = (data for operand in node.inputs if (data := on_all_ranks(operand).literal) is not None)
         return all(np.isin(np.modf(data.astype(np.float64))[0], (0, 0.5, -0.5)).all() for data in constants)
     return isinstance(node.op, ops.View | ops.Cast) or _fn(node) in _KEEPING_WHOLE
 
@@ -168,7 +168,7 @@ def _is_clamped(graph: Graph, node: Node) -> bool:
         user = graph.sole_user(node)
         if user is None or _fn(user) not in (Fn.ADD, Fn.MAX, Fn.MIN):
             return False
-        bound = on_all_ranks(user.inputs[1])
+        bound = on_all_ranks(user.inputs[1]).literal
         if bound is None or not np.all(np.abs(bound) < _SMALL):
             return False
         missing.discard(_fn(user))

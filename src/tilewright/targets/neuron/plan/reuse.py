@@ -67,6 +67,6 @@ def _counterpart(literal: Literal, literals: Mapping[Literal, Literal]) -> Liter
     if literal in literals:
         return literals[literal]
     assert literal.broadcast_from is not None
-    spread = terms.broadcast(_counterpart(literal.broadcast_from, literals), literal.data.shape)
+    spread = terms.broadcast(_counterpart(literal.broadcast_from, literals), literal.view.shape)
     assert isinstance(spread, Literal)
     return spread

@@ -1,12 +1,13 @@
 """Turns a graph into a list of steps, and gives each stored value a buffer and a layout."""
 
-from dataclasses import dataclass, field
+from collections.abc import Hashable
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from tilewright.ir import Node, ops
+from tilewright.ir import Array, Builder, Node, ops
 from tilewright.targets.neuron.graph.bands import Banded
-from tilewright.targets.neuron.graph.parallel import Collective, Shard
+from tilewright.targets.neuron.graph.parallel import Collective
 from tilewright.targets.neuron.plan import terms
 from tilewright.targets.neuron.plan.fusion import POINTWISE, STRIDED, Group, fuse
 from tilewright.targets.neuron.plan.ranges import hints, may_be_infinite
@@ -37,6 +38,7 @@ class _Scheduler:
         self._wishes = wishes(graph, banded.outputs.values())
         self._infinite = may_be_infinite(graph)
         self._hints = hints(graph, self._infinite)
+        self._sources: dict[Hashable, Buffer] = {}
         self._homes: dict[Node, View] = {}
         """Where values will be written."""
         groups = fuse(graph, banded.order, fuse_layers)
@@ -196,9 +198,9 @@ class _Scheduler:
 
     def _arranged(self, node: Node, layout: Layout) -> Stored:
         """The value as all of one buffer, in just this layout."""
-        if node.constant is not None:
+        if node.is_constant:
             matrix, dtype = layout.matrix(node.shape), on_device(node.dtype)
-            data = node.constant.transpose(layout.rows + layout.columns)
+            data = Builder().transpose(_unlabelled(node), layout.rows + layout.columns)
             return Stored(
                 layout.view(Buffer(node.layer, *matrix, dtype, Role.CONSTANT, data=data), node.shape)
             )
@@ -220,13 +222,13 @@ class _Scheduler:
     def _new_term(self, node: Node, known: dict[Node, Term]) -> Term:
         if node in self.result.values:
             return Stored(self.result.values[node])
-        if node.constant is not None:
-            first = node.constant.flat[0].item()
-            if not isinstance(node.op, Shard) and _is_uniform(node):
-                return Number(
-                    int(np.clip(first, *on_device(node.dtype).bounds)) if isinstance(first, int) else first
-                )
-            return Literal(node.constant, on_device(node.dtype), node.layer)
+        if node.literal is not None and _is_uniform(node.literal):
+            first = node.literal.flat[0].item()
+            return Number(
+                int(np.clip(first, *on_device(node.dtype).bounds)) if isinstance(first, int) else first
+            )
+        if node.is_constant:
+            return Literal(_unlabelled(node), self._on_host(node), on_device(node.dtype), node.layer)
         if isinstance(node.op, POINTWISE):
             operands = [self._term(operand, known) for operand in node.inputs]
             pairs = zip(operands, node.inputs, strict=True)
@@ -247,6 +249,18 @@ class _Scheduler:
         self._write(node, term, before)
         self.result.values[node] = view
         return Stored(view)
+
+    def _on_host(self, constant: Node) -> View:
+        """Constants that share their memory share a buffer here, so that kernels may share them too."""
+        data, view = constant.literal, terms.row_major(constant)
+        buffer = self._sources.setdefault(constant.op if data is None else data.ctypes.data, view.buffer)
+        if data is None:
+            return replace(view, buffer=buffer)
+        strides = (
+            stride // data.itemsize if size > 1 else 0
+            for size, stride in zip(data.shape, data.strides, strict=True)
+        )
+        return View(buffer, constant.shape, tuple(strides))
 
     def _copy(self, node: Node, view: View) -> None:
         while isinstance(node.op, ops.Reshape) and node not in self.result.values:
@@ -283,9 +297,11 @@ class _Scheduler:
                 values[node] = seen.view
 
 
-def _is_uniform(node: Node) -> bool:
-    data = node.constant
-    assert data is not None
+def _unlabelled(constant: Node) -> Node:
+    return Builder().cast(constant, constant.dtype)
+
+
+def _is_uniform(data: Array) -> bool:
     distinct = data[tuple(slice(None) if stride else slice(1) for stride in data.strides)]
     return bool(distinct.flat[0] == distinct.flat[-1] and np.all(distinct == distinct.flat[0]))
 

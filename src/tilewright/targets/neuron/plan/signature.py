@@ -24,7 +24,7 @@ def signature(step: Step) -> Signature:
     order = step.terms
     places = {term: place for place, term in enumerate(order)}
     buffers: dict[Buffer, int] = {}
-    addresses: dict[int, int] = {}
+    addresses: dict[tuple[Buffer, int], int] = {}
 
     def of_view(view: View) -> Hashable:
         buffer = view.buffer
@@ -38,9 +38,10 @@ def signature(step: Step) -> Signature:
                 return repr(value)
             case Stored(view):
                 return of_view(view)
-            case Literal(data, dtype):
+            case Literal(_, view, dtype):
                 # Literals at one address may become one parameter.
-                return addresses.setdefault(data.ctypes.data, len(addresses)), data.shape, data.strides, dtype
+                address = addresses.setdefault((view.buffer, view.offset), len(addresses))
+                return address, view.shape, view.strides, dtype
             case Apply(node, operands):
                 return _of_node(node), step.hint(node), tuple(places[operand] for operand in operands)
             case Result():
@@ -66,5 +67,5 @@ def _index_bounds(step: Step) -> Hashable:
     if step.anchor and isinstance(step.anchor.op, ops.GatherElements):
         indices = step.operands[1]
         if isinstance(indices, Literal):
-            return int(indices.data.min()), int(indices.data.max())
+            return indices.value.extremes
     return None

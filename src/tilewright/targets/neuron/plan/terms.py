@@ -3,14 +3,12 @@
 Every leaf has the shape of the whole tree, so a view of a tree is the same view of each leaf.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TypeAlias
 
-import numpy as np
-
-from tilewright.ir import Array, DType, Node, Op, Shape, ops
-from tilewright.targets.neuron.plan.views import View
+from tilewright.ir import Builder, DType, Node, Op, Shape, ops
+from tilewright.targets.neuron.plan.views import Buffer, Layout, Role, View
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +25,9 @@ class Stored:
 class Literal:
     """A constant. It gets its layout from the kernel that reads it."""
 
-    data: Array
+    value: Node
+    view: View
+    """Of the elements on the host. It tells which axes repeat, and which literals are the same."""
     dtype: DType
     label: str
     broadcast_from: "Literal | None" = None
@@ -73,55 +73,50 @@ def largest_view(*roots: Term) -> View | None:
 
 
 def varies(leaf: Leaf, axis: int) -> bool:
-    if isinstance(leaf, Stored):
-        return leaf.view.strides[axis] != 0
-    return bool(leaf.data.shape[axis] > 1 and leaf.data.strides[axis])
+    return leaf.view.strides[axis] != 0
 
 
 def viewed(term: Term, op: Op) -> Term | None:
     """The tree seen through a view op, or None if a leaf's strides cannot express it."""
-    match op:
-        case ops.Transpose(order):
-            return _with_leaves(term, lambda view: view.transposed(order), lambda data: data.transpose(order))
-        case ops.Reshape(shape):
-            return _with_leaves(term, lambda view: view.reshaped(shape), lambda data: data.reshape(shape))
-        case ops.Broadcast(shape):
-            return broadcast(term, shape)
-        case ops.Slice(starts, steps, shape):
-            picks = tuple(
-                slice(a, a + n * step, step) for a, step, n in zip(starts, steps, shape, strict=True)
+    new: dict[Term, Term] = {}
+    for each in walk([term]):
+        new[each] = each
+        if isinstance(each, Stored):
+            view = _through(each.view, op)
+            if view is None:
+                return None
+            new[each] = Stored(view)
+        elif isinstance(each, Literal):
+            value = Builder().apply(op, each.value)
+            view = _through(each.view, op) or row_major(value)
+            new[each] = Literal(
+                value, view, each.dtype, each.label, each if isinstance(op, ops.Broadcast) else None
             )
-            return _with_leaves(
-                term, lambda view: view.sliced(starts, steps, shape), lambda data: data[picks]
-            )
-    raise AssertionError(f"{op} is not a strided view")
+        elif isinstance(each, Apply):
+            new[each] = Apply(each.node, tuple(new[operand] for operand in each.operands))
+    return new[term]
 
 
 def broadcast(term: Term, shape: Shape) -> Term:
-    spread = _with_leaves(
-        term, lambda view: view.broadcast(shape), lambda data: np.broadcast_to(data, shape), broadcasts=True
-    )
+    spread = viewed(term, ops.Broadcast(shape))
     assert spread is not None
     return spread
 
 
-def _with_leaves(
-    root: Term,
-    of_view: Callable[[View], View | None],
-    of_data: Callable[[Array], Array],
-    broadcasts: bool = False,
-) -> Term | None:
-    new: dict[Term, Term] = {}
-    for term in walk([root]):
-        new[term] = term
-        if isinstance(term, Stored):
-            view = of_view(term.view)
-            if view is None:
-                return None
-            new[term] = Stored(view)
-        elif isinstance(term, Literal):
-            data = np.asarray(of_data(term.data))
-            new[term] = Literal(data, term.dtype, term.label, term if broadcasts else None)
-        elif isinstance(term, Apply):
-            new[term] = Apply(term.node, tuple(new[operand] for operand in term.operands))
-    return new[root]
+def row_major(constant: Node) -> View:
+    """A view of elements that no other literal shares."""
+    buffer = Buffer("", 1, constant.type.size, constant.dtype, Role.CONSTANT)
+    return Layout.with_rows((), constant.rank).view(buffer, constant.shape)
+
+
+def _through(view: View, op: Op) -> View | None:
+    match op:
+        case ops.Transpose(order):
+            return view.transposed(order)
+        case ops.Reshape(shape):
+            return view.reshaped(shape)
+        case ops.Broadcast(shape):
+            return view.broadcast(shape)
+        case ops.Slice(starts, steps, shape):
+            return view.sliced(starts, steps, shape)
+    raise AssertionError(f"{op} is not a strided view")

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from tilewright.counting import ceil_div
-from tilewright.ir import Array, DType, Shape
+from tilewright.ir import DType, Node, Shape
 
 _NARROWED = {DType.BOOL: DType.U8, DType.I64: DType.I32, DType.F64: DType.F32}
 
@@ -35,7 +35,7 @@ class Buffer:
     dtype: DType
     role: Role = Role.ACTIVATION
     may_be_infinite: bool = False
-    data: Array | None = field(default=None, repr=False)
+    data: Node | None = field(default=None, repr=False)
     """A constant's elements in row-major order, in any shape."""
 
     @property

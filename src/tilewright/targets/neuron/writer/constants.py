@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from typing import TypeAlias
 
+from tilewright.ir import Builder
 from tilewright.targets.neuron.plan.terms import Literal, varies
 from tilewright.targets.neuron.plan.views import Buffer, Layout, Role, View
 from tilewright.targets.neuron.writer.frames import Frame
@@ -16,7 +17,7 @@ class Constants:
     """It outlives the writing of one kernel, so that kernels that walk a constant alike share it."""
 
     def __init__(self) -> None:
-        self._views: dict[Hashable, tuple[Literal, View]] = {}
+        self._views: dict[Hashable, View] = {}
         self._requests: Requests = {}
 
     @contextmanager
@@ -35,13 +36,14 @@ class Constants:
         return view
 
     def laid_out(self, literal: Literal, layout: Layout) -> View:
-        data, order = literal.data, [*layout.rows, *layout.columns]
-        key = (data.ctypes.data, data.shape, data.strides, literal.dtype, layout)
+        shape, order = literal.view.shape, [*layout.rows, *layout.columns]
+        key = (literal.view, literal.dtype, layout)
         if key not in self._views:
-            picked = data[tuple(slice(None) if axis in order else slice(1) for axis in range(data.ndim))]
-            arranged = picked.transpose(order + [axis for axis in range(data.ndim) if axis not in order])
-            buffer = Buffer(
-                literal.label, *layout.matrix(data.shape), literal.dtype, Role.CONSTANT, data=arranged
+            b, still = Builder(), [axis for axis in range(len(shape)) if axis not in order]
+            picked = b.slice(
+                literal.value, [slice(1 if axis in still else None) for axis in range(len(shape))]
             )
-            self._views[key] = literal, layout.view(buffer, data.shape)
-        return self._views[key][1]
+            data = b.transpose(picked, order + still)
+            buffer = Buffer(literal.label, *layout.matrix(shape), literal.dtype, Role.CONSTANT, data=data)
+            self._views[key] = layout.view(buffer, shape)
+        return self._views[key]

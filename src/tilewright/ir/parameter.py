@@ -1,0 +1,97 @@
+"""Weights that are not in memory: they are read on demand, computed on demand, or absent."""
+
+from collections.abc import Callable, Container, Iterator, Mapping
+from functools import cached_property
+
+import numpy as np
+
+from tilewright.errors import Refusal
+from tilewright.ir import interpreter, ops
+from tilewright.ir.graph import Constant, Node, Op
+from tilewright.ir.types import Array, TensorType
+
+_DECLARED_EXTREMES = (-1.0, 1.0)
+"""What absent weights are taken to be: finite, and within the range of every float type."""
+
+
+class Parameter(Constant):
+    """A constant on whose values no code may depend, beyond its `extremes`.
+
+    `source` reads them, or is a node that computes them from other constants, or is None if they are absent.
+    Nothing keeps them, so each use of `data` pays again.
+    """
+
+    def __init__(self, key: str, type: TensorType, source: Callable[[], Array] | Node | None = None) -> None:
+        object.__setattr__(self, "type", type)
+        self.key, self.source = key, source
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        return self.type
+
+    @property
+    def data(self) -> Array:
+        if self.source is None:
+            raise Refusal("these weights are absent", "Give the model to `load_weights` first.", self.key)
+        return values_of(self.source) if isinstance(self.source, Node) else self.source()
+
+    @property
+    def literal(self) -> None:
+        return None
+
+    @cached_property
+    def is_absent(self) -> bool:
+        return any(map(is_absent, self.source.inputs)) if isinstance(self.source, Node) else not self.source
+
+    @cached_property
+    def extremes(self) -> tuple[float, float]:
+        if self.is_absent:
+            return _DECLARED_EXTREMES
+        if isinstance(recipe := self.source, Node):
+            if isinstance(recipe.op, ops.Reshape | ops.Transpose | ops.Broadcast):
+                return recipe.inputs[0].extremes
+            if isinstance(recipe.op, ops.Cast) and recipe.dtype.is_float and not recipe.op.saturate:
+                low, high = recipe.dtype.store(np.array(recipe.inputs[0].extremes))
+                return float(low), float(high)
+        return super().extremes
+
+
+class Weights(Mapping[str, Array]):
+    """Arrays by name, each computed from constants when it is asked for."""
+
+    def __init__(self, nodes: Mapping[str, Node]) -> None:
+        self.nodes = nodes
+
+    def __getitem__(self, name: str) -> Array:
+        return np.ascontiguousarray(values_of(self.nodes[name]))
+
+    def blanks(self) -> dict[str, Array]:
+        """Zeros of the right shapes and types that take no memory, for timing."""
+        return {n: np.broadcast_to(np.zeros((), x.dtype.numpy), x.shape) for n, x in self.nodes.items()}
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.nodes)
+
+    def __len__(self) -> int:
+        return len(self.nodes)
+
+
+def is_absent(node: Node) -> bool:
+    return isinstance(node.op, Parameter) and node.op.is_absent
+
+
+def deferred(node: Node) -> Parameter:
+    """A node of constants, some of them parameters, folded without computing it."""
+    key = next(operand.op.key for operand in node.inputs if isinstance(operand.op, Parameter))
+    return Parameter(key, node.type, node)
+
+
+def values_of(node: Node) -> Array:
+    """Of a node that needs no input."""
+    return interpreter.compute([node], {})[node]
+
+
+def unfolded(node: Node, leaves: Container[Op]) -> Node:
+    """The same value with its recipes written out as nodes, as far back as these constants."""
+    if isinstance(node.op, Parameter) and isinstance(node.op.source, Node) and node.op not in leaves:
+        return unfolded(node.op.source, leaves)
+    return node.renamed("", tuple(unfolded(operand, leaves) for operand in node.inputs))
