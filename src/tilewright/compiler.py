@@ -16,6 +16,7 @@ from tilewright import cache as cache_store
 from tilewright import frontends, passes, precision
 from tilewright.artifact.archive import is_artifact, read_artifact
 from tilewright.artifact.bundle import Artifact, SourceFacts
+from tilewright.artifact.fingerprint import fingerprint
 from tilewright.artifact.program import Program
 from tilewright.data.calls import Calls
 from tilewright.data.layout import Column, Columns, described
@@ -33,6 +34,8 @@ from tilewright.version import VERSION
 
 CALIBRATION_SAMPLES = 4096
 REFERENCE_BYTES = 16 << 20
+PROBE_OPERATIONS = 2e10
+"""About a second of float64 arithmetic on one core."""
 
 
 @dataclass(frozen=True)
@@ -103,7 +106,7 @@ def compile(
     )
     source = read_source(model, options, example_inputs, described(calibrate, columns, header, label_column))
     # Hashing and copying weights that are too large to hold would take longer than compiling.
-    if cache and dump_ir is None and not any(isinstance(n.op, Parameter) for n in source.imported.nodes):
+    if cache and dump_ir is None and not _has_parameters(source):
         return _cached(source, options)
     return _translate(source, options, backend(options).lower, dump_ir)
 
@@ -175,16 +178,29 @@ def _translate(
     dump("4-planned", program.graph)
 
     notes = (*source.notes, *assigned.notes, *program.summary.notes)
+    ranges = value_ranges(source.calibration or ())
+    source_bytes = sum(node.type.nbytes for node in source.canonical.nodes if node.is_constant)
+    reference = source.canonical if source_bytes <= REFERENCE_BYTES else None
     facts = SourceFacts(
         operations=source.imported.operations,
         rows_per_call=source.rows_per_call,
-        input_ranges=value_ranges(source.calibration or ()),
+        input_ranges=ranges,
         losses=assigned.losses,
+        fingerprint=fingerprint(source.canonical, ranges) if not reference and _can_probe(source) else {},
     )
     proofs = (*assigned.proofs, *program.summary.proofs)
     program = replace(program, summary=replace(program.summary, notes=notes, proofs=proofs))
-    source_bytes = sum(node.type.nbytes for node in source.canonical.nodes if node.is_constant)
-    return Artifact(options, facts, program, source.canonical if source_bytes <= REFERENCE_BYTES else None)
+    return Artifact(options, facts, program, reference)
+
+
+def _can_probe(source: Source) -> bool:
+    """Calibration has run the model many times, so once more costs little."""
+    is_small = source.imported.operations <= PROBE_OPERATIONS and not _has_parameters(source)
+    return is_small or bool(source.calibration)
+
+
+def _has_parameters(source: Source) -> bool:
+    return any(isinstance(node.op, Parameter) for node in source.imported.nodes)
 
 
 def _with_calibration(source: Source, data: object) -> Source:

@@ -141,3 +141,9 @@ def test_bytes_in_a_float_port_are_warned_of(caplog):
     assert not caplog.records
     echo(ROWS.astype(np.uint8))
     assert "uint8 data goes in unscaled" in caplog.text
+
+
+@pytest.mark.parametrize("name", ["y" * 70_000, "a\0b"], ids=["long", "NUL"])
+def test_an_output_name_that_no_archive_can_hold_is_refused(name, tmp_path):
+    with pytest.raises(Refusal, match="cannot hold the name"):
+        write_npz(tmp_path / "out.npz", {name: (1,)}, [])

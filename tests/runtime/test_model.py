@@ -1,4 +1,5 @@
 import gc
+import pickle
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -103,3 +104,14 @@ def test_many_calls_are_shared_among_copies_of_the_firmware():
     net = tilewright.load(tilewright.compile(model, target="vek280", batch=8), threads=3)
     for count in (len(rows), len(rows) - 5, 1100, 3):
         np.testing.assert_array_equal(net(rows[:count]), expected[:count])
+
+
+def test_a_model_can_be_pickled(artifact):
+    net = tilewright.load(artifact)
+    net(ROWS)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(net))(ROWS), EXPECTED[0])
+
+
+def test_a_model_takes_batches(artifact):
+    batches = (ROWS[start : start + 5] for start in range(0, len(ROWS), 5))
+    np.testing.assert_array_equal(tilewright.load(artifact)(batches), EXPECTED[0])

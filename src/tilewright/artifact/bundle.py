@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from html import escape
 
+from tilewright.artifact.fingerprint import Fingerprint
 from tilewright.artifact.program import Program
 from tilewright.files import StrPath
 from tilewright.ir import Graph, TensorType
@@ -22,6 +23,8 @@ class SourceFacts:
     """The least and greatest value of each input in the calibration data."""
     losses: Mapping[str, Loss] = field(default_factory=dict)
     """What each output lost on the calibration data. Empty if there was none."""
+    fingerprint: Fingerprint = field(default_factory=dict)
+    """By which `check` knows a model that is too large to be kept as the reference."""
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -24,7 +24,8 @@ def print_text(text: str = "") -> None:
 def print_json(data: object) -> None:
     import msgspec
 
-    plain = msgspec.json.decode(msgspec.json.encode(data))  # JSON has no NaN or infinity; they become null.
+    # JSON has no NaN or infinity; they become null.
+    plain = json.loads(json.dumps(msgspec.to_builtins(data)), parse_constant=lambda _: None)
     with undisturbed():
         print(json.dumps(plain, indent=2))
 

@@ -19,6 +19,9 @@ from tilewright.errors import Refusal
 from tilewright.files import DAMAGED_ARCHIVE, StrPath, atomic_file, writing
 from tilewright.ir import Array, Shape
 
+_LONGEST_MEMBER_NAME = 0xFFFF
+"""ZIP keeps a name's length in 16 bits."""
+
 
 @dataclass(frozen=True)
 class StoredArray:
@@ -164,6 +167,10 @@ def open_npz(stream: IO[bytes], where: str, stack: ExitStack) -> dict[str, Opene
 
 def write_npz(path: StrPath, shapes: Mapping[str, Shape], blocks: Iterable[Mapping[str, Array]]) -> None:
     """Write arrays of these shapes from consecutive blocks of their elements."""
+    for name in shapes:
+        if "\0" in name or len(f"{name}.npy".encode()) > _LONGEST_MEMBER_NAME:
+            what = f"cannot hold the name of the output {name[:60]!r}, which is too long or has a NUL"
+            raise Refusal(what, "Rename the output in the model, or call `run` from Python.", os.fspath(path))
     with atomic_file(path) as stream, ExitStack() as stack:
         spools = {name: stack.enter_context(tempfile.TemporaryFile()) for name in shapes}
         for block in blocks:

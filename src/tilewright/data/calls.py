@@ -58,7 +58,7 @@ class Calls:
                 )
 
     def result_shape(self, output: TensorType) -> Shape:
-        return self._leading + self._sample_shape(output)
+        return self._leading + self.sample_shape(output)
 
     def blocks(self, bytes_per_call: int = 0, most_calls: int | None = None) -> Iterator[Block]:
         """`bytes_per_call` is the room that the caller needs beside the inputs."""
@@ -81,11 +81,11 @@ class Calls:
             values = values.reshape(len(values) * self.samples_per_call, *values.shape[2:])
         return values[: block.samples]
 
-    def _sample_shape(self, port: TensorType) -> Shape:
+    def sample_shape(self, port: TensorType) -> Shape:
         return port.shape[1:] if self._batched else port.shape
 
     def _leading_axes(self, shape: Shape, port: TensorType) -> Shape:
-        sample = self._sample_shape(port)
+        sample = self.sample_shape(port)
         if shape[1:] == sample and shape:
             return shape[:1]
         if shape == sample:
@@ -107,7 +107,7 @@ class Calls:
 
     def _read(self, name: str, start: int, count: int) -> Array:
         source, port = self._data[name], self._ports[name]
-        width = math.prod(self._sample_shape(port))
+        width = math.prod(self.sample_shape(port))
         if not isinstance(source, np.ndarray):
             values = source.read(start * width, count * width).reshape(count, width)
         elif len(self._leading) == 1 and source.shape[:1] == self._leading:

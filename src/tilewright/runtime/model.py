@@ -1,8 +1,7 @@
 """A loaded model: it runs, profiles and exports an artifact's emitted code."""
 
-import logging
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -15,7 +14,6 @@ from tilewright.artifact.bundle import Artifact
 from tilewright.data.arrays import write_npz
 from tilewright.data.calls import Calls
 from tilewright.data.layout import Column, Columns, described
-from tilewright.data.ranges import far_outside, value_ranges
 from tilewright.data.sources import holds_batches, open_data
 from tilewright.errors import Refusal
 from tilewright.files import StrPath, write_folder
@@ -23,8 +21,7 @@ from tilewright.hardware.profile import Profile
 from tilewright.ir import Array, TensorType
 from tilewright.progress import step
 from tilewright.runtime.executor import Executor
-
-_log = logging.getLogger(__name__)
+from tilewright.runtime.watch import Watch
 
 # The NKI simulator takes milliseconds a call, so a whole block would leave the progress line standing.
 _MOST_CALLS_AT_ONCE = {"neuron": 64}
@@ -48,8 +45,7 @@ class Model:
 
     def __init__(self, artifact: Artifact, threads: int | None, simulator: str | None = None) -> None:
         self._threads, self._simulator = threads, simulator
-        self._loaded = artifact, make_executor(artifact, self._simulator)
-        self._warned: set[str] = set()
+        self._take(artifact)
 
     @property
     def artifact(self) -> Artifact:
@@ -109,7 +105,7 @@ class Model:
 
     def profile(self) -> Profile:
         """The modelled timing of one call of the compiled batch."""
-        artifact, executor = self._loaded
+        artifact, executor, _ = self._loaded
         with step("Profiling"):
             profile = executor.profile(artifact.source.operations)
         rate = profile.samples_per_second * (artifact.source.rows_per_call or 1)
@@ -145,7 +141,7 @@ class Model:
 
         calibrate = described(calibrate, columns, header, label_column)
         artifact = with_new_weights(self.artifact, model, example_inputs, calibrate)
-        self._loaded = artifact, make_executor(artifact, self._simulator)
+        self._take(artifact)
 
     def __repr__(self) -> str:
         return f"<Model {self.artifact.name!r} for {self.artifact.target}>"
@@ -159,41 +155,28 @@ class Model:
             self.artifact.save(path := Path(folder, "model.twx"))
             return _unpickle, (path.read_bytes(), self._threads, self._simulator)
 
+    def _take(self, artifact: Artifact) -> None:
+        """In one assignment, since other threads may be running the model."""
+        self._loaded = artifact, make_executor(artifact, self._simulator), Watch(artifact)
+
     @contextmanager
     def _open(self, data: object) -> Iterator[Calls]:
         rows = self.artifact.source.rows_per_call
         with open_data(data, self.inputs, rows is not None) as found:
-            yield Calls(found, self.inputs, rows, self._warn_once)
-
-    def _warn_once(self, message: str) -> None:
-        if message not in self._warned:
-            self._warned.add(message)
-            _log.warning("%s", message)
+            yield Calls(found, self.inputs, rows, self._loaded[2].warn)
 
     def _results(self, calls: Calls) -> Iterator[dict[str, Array]]:
-        artifact, executor = self._loaded
+        artifact, executor, watch = self._loaded
         outputs = artifact.outputs
         if not calls.samples:
             yield {name: np.empty(0, port.dtype.numpy) for name, port in outputs.items()}
         done, room = 0, sum(port.nbytes for port in outputs.values())
         for block in calls.blocks(room, _MOST_CALLS_AT_ONCE.get(artifact.options.family)):
-            self._warn_of_strays(block.inputs)
             with step(f"Running ({done:,} of {calls.samples:,} samples done)"):
                 results = executor.run(block.inputs, self._threads)
+            watch.look(block.inputs, results)
             done += block.samples
             yield {name: calls.trim(results[name], block) for name in outputs}
-
-    def _warn_of_strays(self, inputs: Mapping[str, Array]) -> None:
-        calibrated = self.artifact.source.input_ranges
-        watched = {name: inputs[name] for name in calibrated if name not in self._warned}
-        for name, found in value_ranges([watched]).items():
-            if watched[name].dtype.kind == "f" and far_outside(found, calibrated[name]):
-                self._warned.add(name)
-                _log.warning(
-                    "input %r spans %.4g to %.4g, far outside the calibrated %.4g to %.4g, so it may be "
-                    "clipped. Check its scaling, or calibrate on data like this.",
-                    *(name, *found, *calibrated[name]),
-                )
 
 
 def _unpickle(content: bytes, threads: int | None, simulator: str | None) -> Model:
@@ -214,10 +197,3 @@ def make_executor(artifact: Artifact, simulator: str | None = None) -> Executor:
     from tilewright.runtime.neuron import NeuronExecutor
 
     return NeuronExecutor(artifact.program, artifact.options)
-
-
-@contextmanager
-def open_calls(artifact: Artifact, data: object) -> Iterator[Calls]:
-    rows = artifact.source.rows_per_call
-    with open_data(data, artifact.inputs, rows is not None) as found:
-        yield Calls(found, artifact.inputs, rows)

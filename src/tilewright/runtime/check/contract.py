@@ -7,11 +7,19 @@ from enum import Enum
 import numpy as np
 
 from tilewright.ir import Array, DType, Node, ops
+from tilewright.ir.loss import Loss
 from tilewright.runtime.check.difference import Difference
 
 _CONVERSIONS = (ops.Cast, ops.Quantize, ops.Dequantize)
 _KEEP_THE_GRID = (ops.Dequantize, ops.Reshape, ops.Transpose, ops.Slice, ops.Broadcast)
 _SELECTIONS = (ops.Fn.MAX, ops.Fn.MIN)
+
+_NOISE_MARGIN = 4
+"""Twice the error: one bit, or 6 dB."""
+_FEW_SAMPLES = 4
+"""With this, one sample may be 4.5 standard deviations off."""
+_FLAWLESS_DB = 60
+_FLOAT32_NOISE = 1e-6
 
 
 class Promise(Enum):
@@ -47,6 +55,22 @@ class Promise(Enum):
                 return True
         least = {Promise.FP8: 0.98, Promise.SIMILAR: 0.9}.get(self, 0.999)
         return difference.cosine >= least and difference.relative_noise <= math.sqrt(2 * (1 - least))
+
+
+def keeps_to(measured: Loss, found: Loss, difference: Difference) -> bool:
+    """Whether an output loses about what `compile` measured. Few samples widen the margin."""
+    if found.non_finite:
+        return False
+    if measured.agreement is not None and found.agreement is not None:
+        # If none of n samples disagreed, up to 3 / n of others still may, at 95 % confidence.
+        rate = min(1.0, 2 * (1 - measured.agreement) + 3 / measured.samples)
+        chance = max(3 * math.sqrt(rate * (1 - rate) / found.samples), 1 / found.samples)
+        return 1 - found.agreement <= rate + chance
+    margin = _NOISE_MARGIN * (1 + _FEW_SAMPLES / found.samples + _FEW_SAMPLES / measured.samples)
+    # The error of codes is the same at any size, and that of floats grows with the values.
+    least_db = min(measured.sqnr_db - 10 * math.log10(margin), _FLAWLESS_DB)
+    near = found.noise <= margin * measured.noise or found.sqnr_db >= least_db
+    return near or difference.relative_noise <= _FLOAT32_NOISE
 
 
 def against_ir(node: Node, stretch: Iterable[Node]) -> Promise:

@@ -4,14 +4,19 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+import ml_dtypes
 import numpy as np
 
-from tilewright.ir import Array
+from tilewright.ir import Array, DType
 
 _AS_GOOD_AS_INFINITE = 1e30
 _LEAST_MASK_OCTAVE = 10
 """From 1,024, which takes in a mask of -1e4 that has been scaled along with the scores."""
 _GAP_OCTAVES = 3
+_CLEAR_MOVE = 0.25
+"""Of a tensor's standard deviation: twice the widest step of FP8 at that size."""
+_FEWEST_MOVES = 4
+"""A rounding may tip a comparison in a sample or two."""
 
 
 @dataclass(frozen=True)
@@ -119,3 +124,33 @@ def _ratio(error: float, scale: float) -> float:
     if not scale:
         return math.inf if error else 0.0
     return error / scale
+
+
+class Channels:
+    """Finds channels, along the last axis, that the emitted code holds still while they should move.
+
+    A few among hundreds cost too little of the cosine to be seen there.
+    """
+
+    def __init__(self, dtype: DType) -> None:
+        """Of the tensor. A value may hop between two neighbours of that type by rounding alone."""
+        self._hop = 2 * float(ml_dtypes.finfo(dtype.numpy).eps) if dtype.is_float else 0.0
+        self._first: tuple[Array, Array] | None = None
+        self._moved: Array = np.zeros((), bool)
+        self._due: Array = np.zeros((), np.int64)
+
+    def add(self, found: Array, expected: Array) -> None:
+        if not found.size:
+            return
+        expected = np.where(np.abs(expected) < _AS_GOOD_AS_INFINITE, expected, 0)
+        found, expected = (values.reshape(-1, *(values.shape[-1:] or (1,))) for values in (found, expected))
+        first = self._first = self._first or (found[0], expected[0])
+        clear = np.maximum(_CLEAR_MOVE * expected.std(), self._hop * np.abs(first[1]))
+        self._moved = self._moved | (found != first[0]).any(0)
+        self._due = self._due + (
+            np.minimum(np.abs(expected - first[1]), np.abs(expected - found)) > clear
+        ).sum(0)
+
+    @property
+    def dead(self) -> int:
+        return int((~self._moved & (self._due >= _FEWEST_MOVES)).sum())
