@@ -10,6 +10,7 @@ from tilewright.hardware.aie.timing.bottleneck import bottleneck
 from tilewright.hardware.aie.timing.constants import CALIBRATED, MODEL_ERROR, UNCALIBRATED, Constants
 from tilewright.hardware.aie.timing.run import Run, simulate
 from tilewright.hardware.aie.timing.selection import program_bytes
+from tilewright.hardware.aie.timing.stack import stack_bytes
 from tilewright.hardware.aie.timing.system import DdrPort, sustained_bytes_per_us, time_system
 from tilewright.hardware.aie.timing.trace import Traces
 from tilewright.hardware.profile import Profile, Table
@@ -94,7 +95,7 @@ def profile(
         )
     interval, latency = run.interval, run.completions[0]
     macs, cycles_at_peak = sum(run.work.macs.values()), sum(run.work.cycles_at_peak.values())
-    warnings = _program_warnings(run) + _spill_warnings(run) + _scalar_warnings(run)
+    warnings = _program_warnings(run) + _stack_warnings(run) + _spill_warnings(run) + _scalar_warnings(run)
     operations = 2 * macs // ITERATIONS if workload.operations is None else workload.operations
     rate = macs / cycles_at_peak if cycles_at_peak else device.macs_per_cycle["int8", "int8"]
     multiplying = operations / (2 * rate * device.tiles)
@@ -163,6 +164,19 @@ def _program_warnings(run: Run) -> list[str]:
                 f"{layers}: a tile's program is estimated at {size / 1024:.0f} KB, and the tile has "
                 f"{limit // 1024} KB for it; unroll less"
             )
+    return list(warnings.values())
+
+
+def _stack_warnings(run: Run) -> list[str]:
+    warnings = {}
+    for kernels in run.layout.cores.values():
+        given = max(kernel.stack_bytes for kernel in kernels)
+        for kernel in kernels:
+            if (needed := stack_bytes(run.work.schedules[kernel.name])) > given:
+                layer = run.layer_of(kernel.name)
+                warnings[layer] = (
+                    f"{layer}: a kernel's stack is estimated at {needed:,} bytes, and it has {given:,}"
+                )
     return list(warnings.values())
 
 

@@ -87,6 +87,9 @@ class Schedule:
     loop_cycles: float
     spills: int
     """Registers saved to the stack, in parts."""
+    spill_bytes: int
+    """The most that those take of the stack at once."""
+    looks_up: bool
     dma_stalls: float = 0.0
 
 
@@ -109,6 +112,8 @@ def schedule(
         bank_cycles={bank: taken.count(1) for bank, taken in core.banks.items()},
         loop_cycles=loop_cycles * len(starts),
         spills=core.spills,
+        spill_bytes=core.most_on_stack * PART_BYTES,
+        looks_up=any(each.op is Op.GATHER for each in program.instructions),
     )
 
 
@@ -139,7 +144,7 @@ class _Core:
         self.last_read: dict[Instruction, int] = {}
         self.events: list[tuple[int, Instruction]] = []
         self.port_free: Counter[int] = Counter()
-        self.fence = self.end = self.spills = 0
+        self.fence = self.end = self.spills = self.on_stack = self.most_on_stack = 0
         # The cycles of the latest multiply and of the latest stream access.
         self.multiplied = self.streamed = 0
 
@@ -301,6 +306,8 @@ class _Core:
         cycle = self.ready[value]
         if value.op is not Op.BROADCAST:
             self.spills += value.parts
+            self.on_stack += value.parts
+            self.most_on_stack = max(self.most_on_stack, self.on_stack)
             for _ in range(self._accesses(value)):
                 cycle = _take(cycle, self._bank(ELSEWHERE, 0), self.slots[Slot.STORE])
         self.spilled[value] = cycle + 1
@@ -317,6 +324,7 @@ class _Core:
             if value.op is Op.BROADCAST:
                 cycle = _take(cycle, self.slots[slot])
             else:
+                self.on_stack -= value.parts
                 for _ in range(self._accesses(value)):
                     cycle = _take(cycle, self._bank(ELSEWHERE, 0), self.slots[slot])
             self._allocate(value.file, value.parts, cycle + latency)
