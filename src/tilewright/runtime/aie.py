@@ -24,7 +24,16 @@ from tilewright.sim.adf.toolchain import find_compiler
 from tilewright.targets.aie.board.lanes import lane_bytes
 from tilewright.targets.aie.board.project import board_files
 from tilewright.targets.aie.firmware import PACK, UNPACK, load_firmware, time_firmware
-from tilewright.targets.aie.plan import TEST_CALLS, WEIGHTS_FILE, Piece, Plan, Value, host_key, parameter_key
+from tilewright.targets.aie.plan import (
+    FAULTS_FILE,
+    TEST_CALLS,
+    WEIGHTS_FILE,
+    Piece,
+    Plan,
+    Value,
+    host_key,
+    parameter_key,
+)
 from tilewright.targets.aie.workload import workload_of
 
 _log = logging.getLogger(__name__)
@@ -96,6 +105,8 @@ class AieExecutor:
         )
 
     def export(self) -> dict[str, str | bytes]:
+        for fault in self._program.sources.get(FAULTS_FILE, "").splitlines():
+            _log.warning("%s", fault)
         arrays = (self._program.weights[parameter_key(port)] for port, _ in self.netlist.parameters())
         weights = b"".join(array.tobytes() for array in arrays)
         board = board_files(self._program, self.plan, self._device)

@@ -8,6 +8,8 @@ from tilewright.hardware.aie.allocation import allocate
 from tilewright.hardware.aie.devices import VEK280, VEK385
 from tilewright.hardware.aie.mapping.routing import Stream, interface_switch, route
 from tilewright.hardware.aie.netlist import (
+    DEFAULT_HEAP_BYTES,
+    DEFAULT_STACK_BYTES,
     Access,
     Channel,
     Endpoint,
@@ -212,6 +214,14 @@ def test_a_broken_rule_is_reported(message):
 def test_a_problem_names_the_users_layer():
     (problem,) = check(one_kernel(buffer(33000), layer="encoder/fc1"), VEK280)
     assert problem.where == "encoder/fc1 (k)"
+
+
+def test_a_parameter_needs_room_for_its_selector_word():
+    alone = replace(VEK280, columns=1, rows=1)
+    room = alone.tile_bytes - DEFAULT_STACK_BYTES - DEFAULT_HEAP_BYTES - alone.sync_bytes
+    roomy, full = (graph(kernel("k", [parameter(size)], [], Tile(0, 0))) for size in (room - 32, room))
+    assert check(roomy, alone) == []
+    assert "selector word of in[0]" in check(full, alone)[0].what
 
 
 def test_the_limits_are_the_devices():

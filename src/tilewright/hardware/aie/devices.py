@@ -83,6 +83,8 @@ class Device:
     program_bytes: int = 16 << 10
     sync_bytes: int = 32
     """What the tools keep beside each core's stack and heap."""
+    selector_bytes: int = 32
+    """Each run-time parameter also has a selector word (XRT, aie_parser.cpp), which the tools place."""
     core_streams: int = 1
     """Stream ports of a core, in each direction."""
     core_stream_bytes: int = 4

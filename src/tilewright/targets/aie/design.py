@@ -166,6 +166,8 @@ class _Kernels:
     def __init__(self, wiring: Wiring, tiles: Mapping[str, Tile], types: Mapping[str, KernelType]) -> None:
         self._wiring, self._tiles, self._types = wiring, tiles, types
         self._heaps: Counter[Tile] = Counter()
+        self._stack_bytes = dict.fromkeys(tiles.values(), STACK_BYTES)
+        self._selectors: Counter[Tile] = Counter()
         self._kernels_on = Counter(tiles.values())
         self._places: dict[_PortKey, tuple[Location, ...]] = {}
         self._stacks: dict[Tile, Location] = {}
@@ -174,11 +176,14 @@ class _Kernels:
         wanted: dict[Tile, list[tuple[_PortKey, Request]]] = {tile: [] for tile in tiles.values()}
         for instance in wiring.kernels():
             tile, halves = tiles[instance.name], wiring.splits[instance.layer].buffers
+            stack = STACK_BYTES + wiring.splits[instance.layer].extra_stack
+            self._stack_bytes[tile] = max(self._stack_bytes[tile], stack)
             scratch = [item for item in instance.kernel.arguments if isinstance(item, Scratch)]
             self._heaps[tile] += sum(round_up(s.elements * s.dtype.itemsize, ALIGNMENT) for s in scratch)
             for n, item in enumerate(instance.inputs):
                 end = Endpoint(instance.name, n)
                 if isinstance(item, Constant):
+                    self._selectors[tile] += 1
                     wanted[tile].append(
                         ((end, False), Request(item.elements * item.dtype.itemsize, item.duty))
                     )
@@ -210,7 +215,7 @@ class _Kernels:
             tile,
             repetitions=self._wiring.splits[instance.layer].firings,
             stack=self._stacks[tile],
-            stack_bytes=STACK_BYTES,
+            stack_bytes=self._stack_bytes[tile],
             heap_bytes=HEAP_BYTES + self._heaps[tile],
             ratio=100 // self._kernels_on[tile] / 100,
             function=kind.class_name,
@@ -232,11 +237,14 @@ class _Kernels:
     def _place(self, tile: Tile, wanted: list[tuple[_PortKey, Request]]) -> None:
         device = self._wiring.device
         stack = Request(
-            STACK_BYTES + HEAP_BYTES + self._heaps[tile] + device.sync_bytes,
+            self._stack_bytes[tile] + HEAP_BYTES + self._heaps[tile] + device.sync_bytes,
             0.5 if self._heaps[tile] else 0.02,
         )
-        found = addresses((*(request for _, request in wanted), stack), device.banks, device.bank_bytes)
-        if found is None:
+        requests = (*(request for _, request in wanted), stack)
+        found = addresses(requests, device.banks, device.bank_bytes)
+        # The tools put the parameters' selector words in what is left.
+        left = device.tile_bytes - sum(round_up(request.size, ALIGNMENT) for request in requests)
+        if found is None or left < self._selectors[tile] * round_up(device.selector_bytes, device.load_bytes):
             raise DoesNotFit(f"the buffers of tile {tile} overflow its memory")
         self._stacks[tile] = Location(tile, offset=found[-1])
         for (key, _), address in zip(wanted, found, strict=False):

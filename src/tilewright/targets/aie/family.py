@@ -26,6 +26,7 @@ CHANNEL_GRAIN = 8
 ALIGNMENT = 64
 """Every buffer, constant and scratch array starts at a multiple of this."""
 STACK_BYTES = 2048
+"""The least that a tile gets: twice the tools' default, which they do not adapt to the code."""
 HEAP_BYTES = 960
 """With the stack and the bytes that the tools keep beside them, this makes 3 KB."""
 RESERVED_BYTES = STACK_BYTES + HEAP_BYTES + ALIGNMENT
@@ -181,6 +182,8 @@ class Split:
     """With 1 the buffers take half the room, and transfers no longer overlap the work."""
     code: int = 2500
     """The bytes of program memory, roughly. It limits how many layers share a tile."""
+    extra_stack: int = 0
+    """The bytes of stack beyond STACK_BYTES."""
 
     @property
     def tiles(self) -> int:
@@ -191,7 +194,7 @@ class Split:
         """The bytes of a tile, with some room for alignment."""
         ports = (*self.reads, *self.writes)
         padding = ALIGNMENT * (len(ports) * self.buffers + 4)
-        return self.buffers * sum(ports) + self.resident + RESERVED_BYTES + padding
+        return self.buffers * sum(ports) + self.resident + RESERVED_BYTES + self.extra_stack + padding
 
     @property
     def read_streams(self) -> tuple[int, ...] | None:

@@ -91,6 +91,7 @@ class Fused(Layer):
             + sum(sum(split.writes) for split in splits[:-1]),
             buffers=min(split.buffers for split in splits),
             code=sum(split.code for split in splits),
+            extra_stack=sum(split.extra_stack for split in splits),
         )
 
     def kernel(self, split: Split, copy: int, chain: int, position: int) -> Kernel:

@@ -1,5 +1,6 @@
 """From a graph in machine form to a program."""
 
+import logging
 import re
 from dataclasses import replace
 
@@ -25,6 +26,8 @@ from tilewright.targets.aie.plan import VERSION, Piece, Plan, Value, host_key, p
 from tilewright.targets.aie.search.explore import find_design
 from tilewright.targets.aie.summary import summarize
 from tilewright.targets.aie.wiring import Wiring
+
+_log = logging.getLogger(__name__)
 
 
 def lower(graph: Graph, options: Options) -> Program:
@@ -92,6 +95,9 @@ def reweigh(program: Program, graph: Graph, options: Options) -> Program:
     fresh = lower(graph, options)
     if _code(fresh) == _code(program):
         return replace(fresh, sources=program.sources)
+    if _is_from_another_release(program, fresh):
+        _log.warning("another release compiled this artifact, so its firmware is new too: build it again")
+        return fresh
     ours, theirs = program.summary.layers, fresh.summary.layers
     changed = next(
         (new for old, new in zip(ours, theirs, strict=False) if replace(old, name=new.name) != new), None
@@ -104,6 +110,17 @@ def reweigh(program: Program, graph: Graph, options: Options) -> Program:
         "Compile it instead.",
         changed.name if changed else "",
     )
+
+
+def _is_from_another_release(program: Program, fresh: Program) -> bool:
+    """Whether they are the same work on the same ports, with other versions of the families' headers."""
+    headers = (path for path in program.sources if re.fullmatch(r"src/kernels/\w+\.h", path))
+    differs = any(fresh.sources.get(path) not in (None, program.sources[path]) for path in headers)
+    ours, theirs = (
+        (graph.operations, [node.shape for node in (*graph.inputs.values(), *graph.outputs.values())])
+        for graph in (program.graph, fresh.graph)
+    )
+    return differs and ours == theirs
 
 
 def _code(program: Program) -> dict[str, list[str]]:

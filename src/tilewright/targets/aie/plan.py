@@ -15,6 +15,8 @@ from tilewright.targets.aie.walk import Walk
 VERSION = 1
 TEST_CALLS = 4
 """How many calls an exported project's test vectors hold."""
+FAULTS_FILE = "KNOWN_FAULTS.txt"
+"""Among the sources of an older artifact: what its upgrade could not mend, one fault to a line."""
 WEIGHTS_FILE = "data/weights.bin"
 """Every run-time parameter's bytes, one after another in the order of the graph's `parameters`."""
 

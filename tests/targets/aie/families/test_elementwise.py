@@ -1,6 +1,7 @@
 """Elementwise formulas, through the emitted C++. Many small models share each build."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -201,3 +202,18 @@ def test_a_large_broadcast_is_spread_over_tiles_and_time():
     logarithm = b.map(Fn.LOG, b.map(Fn.ABS, b.add(port(3, 70, 50, dtype=DType.F32), bias)))
     program = assert_exact(lowered(scaled, logarithm), calls=1)
     assert not any(isinstance(node.op, ops.Broadcast) for node in program.graph.nodes)
+
+
+def test_a_formula_of_many_constants_gets_a_stack_that_holds_their_spills():
+    y = port(2, 16, dtype=DType.F32)
+    for n in range(20):
+        y = b.map(Fn.MAX, b.add(y, n + 0.5), -n - 1)
+    program = lower(graph_of(y), optimize="tiles", optlevel=1)
+    executor = AieExecutor(program, Options(target="vek280"))
+    assert not any("stack" in warning for warning in executor.profile(1).warnings)
+
+    (kernel,) = executor.netlist.kernels
+    small = program.sources["src/graph.h"].replace(f", {kernel.stack_bytes}, ", ", 2048, ")
+    cramped = replace(program, sources={**program.sources, "src/graph.h": small})
+    warnings = AieExecutor(cramped, Options(target="vek280")).profile(1).warnings
+    assert any("and it has 2,048" in warning for warning in warnings)

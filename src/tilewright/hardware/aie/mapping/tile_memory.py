@@ -40,6 +40,7 @@ class _Request:
     locations: tuple[Location, ...]
     ports: tuple[PortKey, ...] = ()
     needs: dict[str, int] = field(default_factory=dict)
+    is_stack: bool = False
 
     @property
     def freedom(self) -> int:
@@ -75,6 +76,8 @@ class TileMemories:
         requests = [*self._stack_requests(), *self._port_requests()]
         for request in sorted(requests, key=lambda each: (each.freedom, -len(each.cores), -each.size)):
             self._serve(request)
+        for request in self._selector_requests():
+            self._serve(request)
 
     def _stack_requests(self) -> Iterator[_Request]:
         for tile, kernels in by_tile(self._netlist.kernels, self._tiles).items():
@@ -86,7 +89,14 @@ class TileMemories:
             if not all(self._lies_in(places[0], place) for place in places):
                 what = f"the kernels on tile {tile} share a stack, and give it different locations"
                 self.problems.add(what, where=self._netlist.label(kernels[-1].name))
-            yield _Request(kernels[0].name, "its stack and heap", size, 1, (tile,), places[:1])
+            yield _Request(kernels[0].name, "its stack and heap", size, 1, (tile,), places[:1], is_stack=True)
+
+    def _selector_requests(self) -> Iterator[_Request]:
+        for kernel in self._netlist.kernels:
+            for side, ports in (("in", kernel.inputs), ("inout", kernel.inouts)):
+                for index in (n for n, port in enumerate(ports) if port.kind is PortKind.PARAMETER):
+                    title, size = f"the selector word of {side}[{index}]", self._device.selector_bytes
+                    yield _Request(kernel.name, title, size, 1, (self._tiles[kernel.name],), ())
 
     def _lies_in(self, narrow: Location, wide: Location) -> bool:
         bank = narrow.bank if narrow.offset is None else narrow.offset // self._device.bank_bytes
@@ -161,7 +171,7 @@ class TileMemories:
             for resource, count in request.needs.items():
                 self._used[home][resource] += count
             self.ports |= dict.fromkeys(request.ports, placed)
-            if not request.ports:
+            if request.is_stack:
                 self.stacks[request.cores[0]] = placed[0]
             return
         others = ", and no neighbour can take it" if len(homes) > 1 else ""

@@ -17,6 +17,7 @@ from tilewright.targets.aie.family import (
     ALIGNMENT,
     C_TYPES,
     CALL_CYCLES,
+    STACK_BYTES,
     Constant,
     Firing,
     Kernel,
@@ -186,6 +187,7 @@ class BlockLayer(Layer):
             reads=needs.reads,
             writes=(elements * self.output.dtype.itemsize,),
             resident=needs.resident + 4 * self._compile(block).words + table_bytes,
+            extra_stack=round_up(max(0, self.formula.stack_bytes - STACK_BYTES), ALIGNMENT),
             block=block,
         )
 

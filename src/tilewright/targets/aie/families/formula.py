@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from tilewright.hardware.aie.devices import Device
+from tilewright.hardware.aie.timing.stack import FRAME_BYTES, LOOK_UP_BYTES
 from tilewright.ir import Array, DType, Graph, Node, Overflow, ops
 from tilewright.ir.ops import Fn, integer
 from tilewright.targets.aie.families.epilogue import ROUNDING_MODES
@@ -29,6 +30,9 @@ MOST_READS = 2
 
 _MOST_CYCLES = 260
 """Bounds the straight-line code of one formula, so that it stays well inside the program memory."""
+_VECTOR_BYTES = 64
+_SPILL_BYTES_PER_CYCLE = 4
+"""The model spills under 2. It does not see the parts into which each FP32 coefficient is split."""
 
 _ON_INTEGERS = {
     Fn.ADD,
@@ -137,6 +141,12 @@ class Formula:
     def cycles(self) -> float:
         """For 16 elements."""
         return sum(item.cycles for item in self.root.walk() if isinstance(item, Step))
+
+    @cached_property
+    def stack_bytes(self) -> int:
+        """Twice the likely spills: a vector for each constant, and long functions' coefficients."""
+        spills = _VECTOR_BYTES * len(self.constants) + _SPILL_BYTES_PER_CYCLE * round(self.cycles)
+        return FRAME_BYTES + LOOK_UP_BYTES * len(self.tables) + 2 * spills
 
     def _extended(self, graph: Graph, most_reads: int) -> "Formula":
         formula = self
