@@ -9,7 +9,7 @@ from tilewright.options import Options
 from tilewright.passes.rewrite import name_every_node
 from tilewright.runtime.neuron import NeuronExecutor
 from tilewright.targets import neuron
-from tilewright.targets.neuron.plan import search
+from tilewright.targets.neuron.tuning import search
 
 SETUPS = (
     {"target": "trn2"},

@@ -20,7 +20,7 @@ from tilewright.files import Content
 from tilewright.hardware.neuron import device
 from tilewright.options import Options
 from tilewright.progress import step
-from tilewright.targets.neuron.emit import packaged
+from tilewright.targets.neuron.emit.program import packaged
 from tilewright.targets.neuron.interface import Plan
 
 PACKAGE = "neuron_model"

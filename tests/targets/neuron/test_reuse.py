@@ -14,9 +14,10 @@ from tilewright.ir import DType, Graph, ops
 from tilewright.ir.ops import Fn
 from tilewright.options import Options
 from tilewright.targets import neuron
+from tilewright.targets.neuron.allocation import reuse
+from tilewright.targets.neuron.allocation.signature import signature
 from tilewright.targets.neuron.graph import bands
-from tilewright.targets.neuron.plan import reuse, search
-from tilewright.targets.neuron.plan.signature import signature
+from tilewright.targets.neuron.tuning import search
 
 SETUPS = (
     {"target": "trn2"},

@@ -1,7 +1,6 @@
 """The AWS Neuron back end: from the IR to NKI kernels.
 
-graph/ rewrites the IR into forms that have a kernel, plan/ fuses it into steps and places their values,
-kernels/ writes each step with the tools of writer/, and emit.py prints the program.
+`lowering.py` lists its stages, each of which has a folder.
 """
 
 from typing import TYPE_CHECKING

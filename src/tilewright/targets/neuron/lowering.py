@@ -1,4 +1,12 @@
-"""The back end's pipeline."""
+"""The back end's pipeline. Each stage has a folder, and imports only from those before it.
+
+graph/       rewrites the IR into ops that have a kernel, for one rank and in bands
+schedule/    fuses those into steps, and gives each stored value a buffer and a layout
+kernels/     writes each step as NKI source, with the tools of writer/
+allocation/  decides what stays in SBUF, and where the two cores meet
+emit/        prints the program
+tuning/      runs the last three for each set of choices that it tries
+"""
 
 import math
 from dataclasses import replace
@@ -17,12 +25,12 @@ from tilewright.targets.neuron.graph.parallel import rank_graph
 from tilewright.targets.neuron.graph.parameters import with_parameters
 from tilewright.targets.neuron.graph.projections import join_projections
 from tilewright.targets.neuron.interface import PLAN_VERSION, Choices, Plan, Port, Recorded
-from tilewright.targets.neuron.plan.design import Design, design
-from tilewright.targets.neuron.plan.schedule import schedule
-from tilewright.targets.neuron.plan.search import search
-from tilewright.targets.neuron.plan.views import Buffer, on_device
+from tilewright.targets.neuron.schedule.scheduler import schedule
+from tilewright.targets.neuron.schedule.views import Buffer, on_device
 from tilewright.targets.neuron.settings import Settings, Split
 from tilewright.targets.neuron.summary import layer_names, summarize
+from tilewright.targets.neuron.tuning.design import Design, design
+from tilewright.targets.neuron.tuning.search import search
 
 
 def lower(graph: Graph, options: Options, choices: Choices | None = None) -> Program:

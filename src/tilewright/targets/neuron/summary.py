@@ -7,17 +7,17 @@ from tilewright.artifact.program import LayerInfo, Summary, Usage
 from tilewright.errors import Refusal
 from tilewright.ir import Graph
 from tilewright.targets.neuron import support
-from tilewright.targets.neuron.plan import terms
-from tilewright.targets.neuron.plan.calls import Call
-from tilewright.targets.neuron.plan.design import Design
-from tilewright.targets.neuron.plan.views import Buffer, Role
+from tilewright.targets.neuron.allocation.calls import KernelCall
+from tilewright.targets.neuron.schedule import terms
+from tilewright.targets.neuron.schedule.views import Buffer, Role
 from tilewright.targets.neuron.settings import Settings
+from tilewright.targets.neuron.tuning.design import Design
 
 _MOST_INSTRUCTIONS = 5_000_000
 """AWS's compiler unrolls every loop, and gives up beyond this."""
 
 
-def layer_names(calls: Sequence[Call]) -> dict[Call, str]:
+def layer_names(calls: Sequence[KernelCall]) -> dict[KernelCall, str]:
     """A different name for each call."""
     seen: Counter[str] = Counter()
     names = {}
@@ -66,7 +66,7 @@ def summarize(graph: Graph, built: Design, settings: Settings, ranks: int) -> Su
     )
 
 
-def _layer(name: str, call: Call, built: Design) -> LayerInfo:
+def _layer(name: str, call: KernelCall, built: Design) -> LayerInfo:
     step = call.step
     nodes = {*step.nodes, *(term.node for term in step.terms if isinstance(term, terms.Apply))}
     kept = any(view.buffer in built.residency.kept for _, view in step.results)
@@ -82,7 +82,7 @@ def _layer(name: str, call: Call, built: Design) -> LayerInfo:
 
 def _hbm_bytes(built: Design) -> int:
     """Ports and weights, and the most that the activations take at one time."""
-    last: dict[Buffer, Call] = {buffer: call for call in built.calls for buffer in call.parameters}
+    last: dict[Buffer, KernelCall] = {buffer: call for call in built.calls for buffer in call.parameters}
     live: set[Buffer] = set()
     peak = 0
     for call in built.calls:

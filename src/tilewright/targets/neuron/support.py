@@ -4,9 +4,9 @@ from tilewright.errors import Problem
 from tilewright.ir import DType, Graph, Node, op_name, ops
 from tilewright.ir.ops import Fn, Reduction
 from tilewright.targets.neuron.graph.extremes import is_exact_extreme
+from tilewright.targets.neuron.graph.kinds import POINTWISE
 from tilewright.targets.neuron.graph.legalize import LONGEST_ROW
 from tilewright.targets.neuron.kernels import WRITERS
-from tilewright.targets.neuron.plan.fusion import POINTWISE
 
 _LOWERED: tuple[type, ...] = (*WRITERS, *POINTWISE, ops.View, ops.Input, ops.Constant)
 _THROUGH_FP32 = (ops.MatMul, ops.Conv, ops.Reduce, ops.Scan, ops.TopK)

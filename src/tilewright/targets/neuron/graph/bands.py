@@ -12,10 +12,10 @@ import numpy as np
 
 from tilewright.ir import Builder, DType, Graph, Node, Op, ops
 from tilewright.ir.ops import Fn, Reduction
+from tilewright.targets.neuron.geometry import PARTITIONS
+from tilewright.targets.neuron.graph.kinds import is_checked
 from tilewright.targets.neuron.graph.norms import Variance
 from tilewright.targets.neuron.graph.resizing import Stretch
-from tilewright.targets.neuron.plan.fusion import is_checked
-from tilewright.targets.neuron.writer.tiles import PARTITIONS
 
 _BAND_BYTES = 32 << 10
 """What one value of a band may take of each partition."""

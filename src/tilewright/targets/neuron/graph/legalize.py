@@ -8,8 +8,8 @@ import numpy as np
 from tilewright.ir import DType, Graph, Node, Op, ops
 from tilewright.ir.ops import Fn, Reduction
 from tilewright.passes.rewrite import Rewriter, Rule, expand, rewrite, rule
+from tilewright.targets.neuron.geometry import BANK
 from tilewright.targets.neuron.graph import extremes, norms, resizing, windows
-from tilewright.targets.neuron.writer.tiles import BANK
 
 LONGEST_ROW = 4096
 """Of softmax, top-k and a gather within a row, whose kernels hold several copies of it."""

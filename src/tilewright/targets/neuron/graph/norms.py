@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tilewright.ir import Array, Builder, DType, Node, Shape, TensorType, ops
 from tilewright.ir.ops import Fn, Reduction
 from tilewright.passes.rewrite import Rewriter, rule
-from tilewright.targets.neuron.writer.frames import MOST_FREE_AXES
+from tilewright.targets.neuron.geometry import MOST_FREE_AXES
 
 _LONGEST_ROW = 8192
 KERNEL_GAIN = 2.0**16

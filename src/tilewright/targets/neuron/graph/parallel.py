@@ -9,7 +9,6 @@ import math
 from dataclasses import dataclass, replace
 
 from tilewright.ir import Array, Builder, Graph, Node, Op, Parameter, Shape, TensorType, ops
-from tilewright.targets.neuron.plan.views import Layout
 
 _LEAST_SPLIT_ELEMENTS = 1 << 10
 
@@ -34,9 +33,6 @@ def on_all_ranks(node: Node) -> Node:
 class Collective(Op):
     ranks: int
     axis: int
-
-    def layout(self, rank: int) -> Layout:
-        return Layout.with_rows([self.axis], rank)
 
     def evaluate(self, node: Node, *operands: Array) -> Array:
         raise AssertionError("one rank alone cannot evaluate a collective")

@@ -10,7 +10,7 @@ import numpy as np
 from tilewright.ir import DType, Node, Op, ops
 from tilewright.ir.ops import Reduction, Window
 from tilewright.passes.rewrite import Rewriter, rule
-from tilewright.targets.neuron.writer.tiles import PARTITIONS
+from tilewright.targets.neuron.geometry import PARTITIONS
 
 
 @rule(ops.Conv)

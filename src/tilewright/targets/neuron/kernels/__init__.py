@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping
 from tilewright.ir import Op, ops
 from tilewright.targets.neuron.graph.parallel import AllGather, AllReduce
 from tilewright.targets.neuron.kernels import attention, collective, index, matmul, pointwise, rows, window
-from tilewright.targets.neuron.writer.kernel import Kernel
+from tilewright.targets.neuron.writer.kernel import KernelBuilder
 
-WRITERS: Mapping[type[Op], tuple[str, Callable[[Kernel], str]]] = {
+WRITERS: Mapping[type[Op], tuple[str, Callable[[KernelBuilder], str]]] = {
     ops.MatMul: ("matmul", matmul.matmul),
     ops.Conv: ("conv", window.conv),
     ops.Pool: ("pool", window.pool),
@@ -24,7 +24,7 @@ WRITERS: Mapping[type[Op], tuple[str, Callable[[Kernel], str]]] = {
 }
 
 
-def write(kernel: Kernel) -> tuple[str, str]:
+def write(kernel: KernelBuilder) -> tuple[str, str]:
     """Write the kernel's body. Gives its kind and what it does."""
     anchor = kernel.step.anchor
     kind, writer = WRITERS[type(anchor.op)] if anchor else (pointwise.kind(kernel.step), pointwise.pointwise)

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 
 from tilewright.counting import ceil_div
 from tilewright.ir import DType, ops
-from tilewright.targets.neuron.plan import terms
-from tilewright.targets.neuron.plan.views import on_device
+from tilewright.targets.neuron.geometry import BANK, PARTITIONS
+from tilewright.targets.neuron.schedule import terms
+from tilewright.targets.neuron.schedule.views import on_device
 from tilewright.targets.neuron.writer.arithmetic import Arithmetic, Pending, Value
-from tilewright.targets.neuron.writer.code import Span, Turn
-from tilewright.targets.neuron.writer.frames import Frame, Walk, coalesce
-from tilewright.targets.neuron.writer.kernel import Kernel
-from tilewright.targets.neuron.writer.tiles import BANK, PARTITIONS, Cut, Tile
+from tilewright.targets.neuron.writer.code import Iteration, Span
+from tilewright.targets.neuron.writer.frames import AxisRange, Frame, coalesce
+from tilewright.targets.neuron.writer.kernel import KernelBuilder
+from tilewright.targets.neuron.writer.tiles import Cut, Tile
 
 _QUERY_BLOCK = 4 * PARTITIONS
 
@@ -26,7 +27,7 @@ class _Running:
     output: Tile
 
 
-def attention(k: Kernel) -> str:
+def attention(k: KernelBuilder) -> str:
     step, code, op = k.step, k.code, k.step.node.op
     assert isinstance(op, ops.Attention)
     *batch, length, width = step.shape
@@ -42,17 +43,17 @@ def attention(k: Kernel) -> str:
     halved = next((dim for dim in heads if splits and dim.halves_well), None)
     by_queries = splits and not halved and length > PARTITIONS
     block = min(_QUERY_BLOCK, PARTITIONS * ceil_div(length, 2 * PARTITIONS)) if by_queries else _QUERY_BLOCK
-    features = Walk(columns, Span.whole(depth))
+    features = AxisRange(columns, Span.whole(depth))
 
     with code.scope():
         fixed = tuple(dim.over(code.loop("head", dim.size, split=dim is halved)) for dim in heads)
         asking = code.loop("q", length, block, split=by_queries)
-        queries = k.panel(q, Frame(features, (Walk(rows, asking),), fixed), dtype)
+        queries = k.panel(q, Frame(features, (AxisRange(rows, asking),), fixed), dtype)
         height, tiles = min(length, PARTITIONS), ceil_div(asking.most, PARTITIONS)
 
-        def query_tile(across: Span) -> tuple[Turn, Arithmetic]:
+        def query_tile(across: Span) -> tuple[Iteration, Arithmetic]:
             tile = code.loop("i", asking, PARTITIONS)
-            return tile, k.on(Frame(Walk(rows, tile), (Walk(columns, across),), fixed))
+            return tile, k.on(Frame(AxisRange(rows, tile), (AxisRange(columns, across),), fixed))
 
         online = keys > BANK
         sizes = {"shift": [tiles], "total": [tiles], "output": [tiles, width]}
@@ -67,9 +68,9 @@ def attention(k: Kernel) -> str:
             code.op("memset", dst=running.output, value=0.0)
         with code.scope():
             asked = code.loop("s", keys, BANK)
-            key_panel = k.panel(key, Frame(features, (Walk(rows, asked),), fixed), dtype)
+            key_panel = k.panel(key, Frame(features, (AxisRange(rows, asked),), fixed), dtype)
             values = k.panel(
-                value, Frame(Walk(rows, asked), (Walk(columns, Span.whole(width)),), fixed), dtype
+                value, Frame(AxisRange(rows, asked), (AxisRange(columns, Span.whole(width)),), fixed), dtype
             )
             weights = code.tile("weights", dtype, height, [tiles, asked.size])
             sums, shifts = (code.tile(stem, DType.F32, height, [tiles]) for stem in ("sums", "shifts"))
@@ -112,7 +113,7 @@ def attention(k: Kernel) -> str:
     return f"{math.prod(batch)} heads of {length} queries by {keys} keys, {min(keys, BANK)} keys at a time"
 
 
-def _of(block: Tile, tile: Turn) -> Tile:
+def _of(block: Tile, tile: Iteration) -> Tile:
     return block.part(tile.index, partitions=tile.size)
 
 
@@ -131,7 +132,7 @@ def _softmax(
     m.summed("exp", scores, shift, weights, scale, sums)
 
 
-def _weigh(k: Kernel, weights: Tile, values: Tile, keys: Span, width: int) -> Tile:
+def _weigh(k: KernelBuilder, weights: Tile, values: Tile, keys: Span, width: int) -> Tile:
     code, count = k.code, ceil_div(keys.most, PARTITIONS)
     height, queries = min(keys.most, PARTITIONS), weights.partitions
     turned = code.tile("turned", weights.dtype, height, [count, queries])
@@ -151,7 +152,7 @@ def _weigh(k: Kernel, weights: Tile, values: Tile, keys: Span, width: int) -> Ti
     return product
 
 
-def _merge(m: Arithmetic, running: _Running, tile: Turn, shift: Tile, sums: Tile, product: Tile) -> None:
+def _merge(m: Arithmetic, running: _Running, tile: Iteration, shift: Tile, sums: Tile, product: Tile) -> None:
     """What came before is scaled down by as much as the greatest score has risen."""
     earlier, total, output = (_of(block, tile) for block in (running.shift, running.total, running.output))
     fade = m.hold(m.function("exp", m.hold(m.subtract(shift, earlier))))

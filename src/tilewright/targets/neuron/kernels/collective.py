@@ -1,19 +1,19 @@
 """Exchanges between the ranks of a tensor-parallel model."""
 
 from tilewright.targets.neuron.graph.parallel import Collective
-from tilewright.targets.neuron.plan.terms import Stored
-from tilewright.targets.neuron.writer.kernel import Kernel
+from tilewright.targets.neuron.schedule.terms import Stored
+from tilewright.targets.neuron.writer.kernel import KernelBuilder
 
 
-def all_reduce(k: Kernel) -> str:
+def all_reduce(k: KernelBuilder) -> str:
     return f"Adds up {list(k.step.shape)} over {_exchange(k, 'all_reduce', op='nl.add')} ranks"
 
 
-def all_gather(k: Kernel) -> str:
+def all_gather(k: KernelBuilder) -> str:
     return f"Puts {list(k.step.shape)} together from {_exchange(k, 'all_gather', collective_dim=0)} ranks"
 
 
-def _exchange(k: Kernel, name: str, **arguments: object) -> int:
+def _exchange(k: KernelBuilder, name: str, **arguments: object) -> int:
     op, (source,), ((_, view),) = k.step.node.op, k.step.operands, k.step.results
     assert isinstance(op, Collective) and isinstance(source, Stored)
     k.code.op(

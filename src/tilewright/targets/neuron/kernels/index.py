@@ -6,15 +6,15 @@ import numpy as np
 
 from tilewright.ir import DType, ops
 from tilewright.targets.neuron.kernels.rows import kept_dims
-from tilewright.targets.neuron.plan import terms
-from tilewright.targets.neuron.plan.views import on_device
+from tilewright.targets.neuron.schedule import terms
+from tilewright.targets.neuron.schedule.views import on_device
 from tilewright.targets.neuron.writer.arithmetic import Arithmetic, Value
 from tilewright.targets.neuron.writer.frames import Dim, axis_dim, coalesce, even_step, longest, sweep
-from tilewright.targets.neuron.writer.kernel import TILE_ELEMENTS, Kernel
+from tilewright.targets.neuron.writer.kernel import TILE_ELEMENTS, KernelBuilder
 from tilewright.targets.neuron.writer.tiles import Tile, access_pattern
 
 
-def gather(k: Kernel) -> str:
+def gather(k: KernelBuilder) -> str:
     """Rows of a matrix, by indirect DMA, which also refuses an index that is out of range."""
     step, code = k.step, k.code
     table, indices = step.operands
@@ -38,7 +38,7 @@ def gather(k: Kernel) -> str:
     return f"{list(step.shape[:-1])} rows of [{buffer.rows}, {buffer.columns}]"
 
 
-def gather_elements(k: Kernel) -> str:
+def gather_elements(k: KernelBuilder) -> str:
     step, code, op = k.step, k.code, k.step.node.op
     assert isinstance(op, ops.GatherElements)
     x, indices = step.operands
@@ -58,7 +58,7 @@ def gather_elements(k: Kernel) -> str:
     return f"{list(step.shape)} of {list(step.node.inputs[0].shape)}, along axis {op.axis}"
 
 
-def top_k(k: Kernel) -> str:
+def top_k(k: KernelBuilder) -> str:
     """Takes the best element out, again and again. Of equals, the one of least rank wins."""
     step, code, op = k.step, k.code, k.step.node.op
     assert isinstance(op, ops.TopK)

@@ -11,22 +11,23 @@ from itertools import product
 from tilewright.counting import ceil_div
 from tilewright.hardware.neuron import costs
 from tilewright.ir import DType
-from tilewright.targets.neuron.plan import terms
-from tilewright.targets.neuron.plan.terms import Term
+from tilewright.targets.neuron.geometry import BANK, PARTITIONS
+from tilewright.targets.neuron.schedule import terms
+from tilewright.targets.neuron.schedule.terms import Term
 from tilewright.targets.neuron.settings import Split
 from tilewright.targets.neuron.writer.arithmetic import Pending
-from tilewright.targets.neuron.writer.code import Span, Turn
+from tilewright.targets.neuron.writer.code import Iteration, Span
 from tilewright.targets.neuron.writer.frames import (
+    AxisRange,
     Dim,
     Frame,
-    Walk,
     axis_dim,
     coalesce,
     even_step,
     longest,
 )
-from tilewright.targets.neuron.writer.kernel import Kernel
-from tilewright.targets.neuron.writer.tiles import BANK, PARTITIONS, Cut, Tile
+from tilewright.targets.neuron.writer.kernel import KernelBuilder
+from tilewright.targets.neuron.writer.tiles import Cut, Tile
 
 _PANEL_SHARE = 0.75
 """Of SBUF, for the operands. The rest is for the epilogue."""
@@ -57,7 +58,7 @@ class _Tiling:
     """How much of the contracted axis is loaded at once."""
 
 
-def matmul(k: Kernel) -> str:
+def matmul(k: KernelBuilder) -> str:
     step, code = k.step, k.code
     *batch, height, width = step.shape
     rank, depth = len(step.shape), step.node.inputs[0].shape[-1]
@@ -88,9 +89,11 @@ def matmul(k: Kernel) -> str:
     )
 
 
-def _multiply(k: Kernel, sides: tuple[_Side, _Side], tiling: _Tiling, fixed: tuple[Walk, ...]) -> None:
+def _multiply(
+    k: KernelBuilder, sides: tuple[_Side, _Side], tiling: _Tiling, fixed: tuple[AxisRange, ...]
+) -> None:
     code, depth = k.code, sides[0].contracted.size
-    blocks: dict[int, Turn] = {}
+    blocks: dict[int, Iteration] = {}
     panels: dict[int, Tile] = {}
 
     def load(place: int, span: Span) -> None:
@@ -140,7 +143,7 @@ def _multiply(k: Kernel, sides: tuple[_Side, _Side], tiling: _Tiling, fixed: tup
     k.finish(Frame(sides[0].kept.over(tiles[0]), (sides[1].kept.over(tiles[1]),), fixed), Pending(total))
 
 
-def _tilings(k: Kernel, sides: tuple[_Side, _Side], splits: bool) -> list[_Tiling]:
+def _tilings(k: KernelBuilder, sides: tuple[_Side, _Side], splits: bool) -> list[_Tiling]:
     """The most promising ways to block the product, best first."""
     depth, policy = sides[0].contracted.size, k.settings.split
     room = k.settings.device.sbuf_bytes_per_partition * _PANEL_SHARE
@@ -179,7 +182,7 @@ def _tilings(k: Kernel, sides: tuple[_Side, _Side], splits: bool) -> list[_Tilin
     return list(best.values())[:_MOST_VARIANTS]
 
 
-def _block_sizes(k: Kernel, tiles: int, halved: bool) -> list[int]:
+def _block_sizes(k: KernelBuilder, tiles: int, halved: bool) -> list[int]:
     """In tiles. Blocks of a side that two cores divide come in an even number."""
     if not k.settings.block:
         return [1]
@@ -199,7 +202,7 @@ def _panel_bytes(sides: tuple[_Side, _Side], tiling: _Tiling) -> int:
     )
 
 
-def _estimate_ns(k: Kernel, sides: tuple[_Side, _Side], tiling: _Tiling) -> float:
+def _estimate_ns(k: KernelBuilder, sides: tuple[_Side, _Side], tiling: _Tiling) -> float:
     """The first loads, and then the slowest of the Tensor engine, the Vector engine and DMA."""
     device, count = k.settings.device, ceil_div(tiling.depth, PARTITIONS)
     cores = 1 if tiling.divided is None else 2

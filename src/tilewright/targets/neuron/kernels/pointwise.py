@@ -2,17 +2,18 @@
 
 import math
 
-from tilewright.targets.neuron.plan.steps import Step
-from tilewright.targets.neuron.plan.terms import Apply
-from tilewright.targets.neuron.writer.frames import MOST_FREE_AXES, coalesce, longest, spread, sweep
-from tilewright.targets.neuron.writer.kernel import TILE_ELEMENTS, Kernel
+from tilewright.targets.neuron.geometry import MOST_FREE_AXES
+from tilewright.targets.neuron.schedule.steps import Step
+from tilewright.targets.neuron.schedule.terms import Apply
+from tilewright.targets.neuron.writer.frames import coalesce, longest, spread, sweep
+from tilewright.targets.neuron.writer.kernel import TILE_ELEMENTS, KernelBuilder
 
 
 def kind(step: Step) -> str:
     return "elementwise" if any(isinstance(term, Apply) for term, _ in step.results) else "copy"
 
 
-def pointwise(k: Kernel) -> str:
+def pointwise(k: KernelBuilder) -> str:
     step = k.step
     rows, columns = (
         coalesce(axes, step.shape, step.epilogue) for axes in (step.layout.rows, step.layout.columns)

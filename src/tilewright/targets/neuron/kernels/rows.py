@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from tilewright.counting import ceil_div
 from tilewright.ir import DType, Shape, ops
 from tilewright.ir.ops import Fn, Reduction
+from tilewright.targets.neuron.geometry import BANK, MOST_FREE_AXES, PARTITIONS
 from tilewright.targets.neuron.graph.norms import KERNEL_GAIN
-from tilewright.targets.neuron.plan import terms
-from tilewright.targets.neuron.plan.ranges import Hint
-from tilewright.targets.neuron.plan.terms import Term
-from tilewright.targets.neuron.plan.views import on_device
+from tilewright.targets.neuron.schedule import terms
+from tilewright.targets.neuron.schedule.ranges import Hint
+from tilewright.targets.neuron.schedule.terms import Term
+from tilewright.targets.neuron.schedule.views import on_device
 from tilewright.targets.neuron.writer.arithmetic import Arithmetic, Pending, Value
 from tilewright.targets.neuron.writer.frames import (
-    MOST_FREE_AXES,
     UNIT,
     Dim,
     Frame,
@@ -23,8 +23,8 @@ from tilewright.targets.neuron.writer.frames import (
     spread,
     sweep,
 )
-from tilewright.targets.neuron.writer.kernel import TILE_ELEMENTS, Kernel
-from tilewright.targets.neuron.writer.tiles import BANK, PARTITIONS, Cut, Tile
+from tilewright.targets.neuron.writer.kernel import TILE_ELEMENTS, KernelBuilder
+from tilewright.targets.neuron.writer.tiles import Cut, Tile
 
 COMBINE = {
     Reduction.SUM: "add",
@@ -39,7 +39,9 @@ _LEAST_RSQRT = 2.0**-87
 """The Scalar engine's rsqrt is wrong below this, and above 2**97."""
 
 
-def kept_dims(k: Kernel, shape: Shape, consumed: Shape, operands: Sequence[Term]) -> tuple[Dim, list[Dim]]:
+def kept_dims(
+    k: KernelBuilder, shape: Shape, consumed: Shape, operands: Sequence[Term]
+) -> tuple[Dim, list[Dim]]:
     """The axes that are not consumed: the dim to put across the partitions, and the others."""
     layout, leaves = k.step.layout, [*terms.leaves(*operands), *k.step.epilogue]
     rows, columns = (
@@ -50,7 +52,7 @@ def kept_dims(k: Kernel, shape: Shape, consumed: Shape, operands: Sequence[Term]
     return partition, [dim for dim in rows + columns if dim is not partition]
 
 
-def reduce(k: Kernel) -> str:
+def reduce(k: KernelBuilder) -> str:
     step, code, op = k.step, k.code, k.step.node.op
     assert isinstance(op, ops.Reduce)
     (x,), shape = step.operands, step.node.inputs[0].shape
@@ -81,7 +83,7 @@ def reduce(k: Kernel) -> str:
     return f"The {op.kind.value} of {list(shape)} along {list(op.axes)}"
 
 
-def _folds(k: Kernel, x: Term, along: Dim, kept: Dim) -> bool:
+def _folds(k: KernelBuilder, x: Term, along: Dim, kept: Dim) -> bool:
     """Whether to combine an operand's tiles as they lie, which leaves only one of them to transpose."""
     view = terms.largest_view(x)
     if view is None or along.size < 2 * PARTITIONS or kept.size < 16:
@@ -92,7 +94,9 @@ def _folds(k: Kernel, x: Term, along: Dim, kept: Dim) -> bool:
     return k.memory.transposes_exactly or not infinite
 
 
-def _reduce_across(k: Kernel, x: Term, along: Dim, kept: list[Dim], kind: Reduction) -> tuple[Frame, Tile]:
+def _reduce_across(
+    k: KernelBuilder, x: Term, along: Dim, kept: list[Dim], kind: Reduction
+) -> tuple[Frame, Tile]:
     code, splits = k.code, k.splits(along.size * math.prod(dim.size for dim in kept))
     outer = sweep(code, Dim((), PARTITIONS), kept, TILE_ELEMENTS, 1, splits)
     dtype = _exact_type(x) if kind in (Reduction.MAX, Reduction.MIN) else DType.F32
@@ -117,7 +121,7 @@ def _exact_type(x: Term) -> DType:
     return dtype if dtype in (DType.BF16, DType.F16) else DType.F32
 
 
-def _reduce_in_pieces(k: Kernel, x: Term, frame: Frame, along: Sequence[Dim], kind: Reduction) -> Tile:
+def _reduce_in_pieces(k: KernelBuilder, x: Term, frame: Frame, along: Sequence[Dim], kind: Reduction) -> Tile:
     code, m = k.code, k.on(frame)
     total = m.write(float(kind.identity(DType.F32)), m.new(stem="total"))
     *outer, inner = along
@@ -129,7 +133,7 @@ def _reduce_in_pieces(k: Kernel, x: Term, frame: Frame, along: Sequence[Dim], ki
     return total
 
 
-def _reduce_everything(k: Kernel, x: Term, kind: Reduction) -> Tile:
+def _reduce_everything(k: KernelBuilder, x: Term, kind: Reduction) -> Tile:
     """Each partition reduces its share, and one of them then takes all the partial results."""
     code, layout, shape = k.code, k.step.layout, k.step.node.inputs[0].shape
     rows, columns = (coalesce(axes, shape, terms.leaves(x)) for axes in (layout.rows, layout.columns))
@@ -153,7 +157,7 @@ def _reduce_everything(k: Kernel, x: Term, kind: Reduction) -> Tile:
     return k.on(Frame(UNIT.over(), (Dim((), height).over(),))).reduce(COMBINE[kind], row)
 
 
-def scan(k: Kernel) -> str:
+def scan(k: KernelBuilder) -> str:
     step, code, op = k.step, k.code, k.step.node.op
     assert isinstance(op, ops.Scan)
     one_step = tuple(1 if axis == op.axis else size for axis, size in enumerate(step.shape))
@@ -181,7 +185,7 @@ def scan(k: Kernel) -> str:
     return f"h = decay * h + drive over {list(step.shape)}, along axis {op.axis}"
 
 
-def softmax(k: Kernel) -> str:
+def softmax(k: KernelBuilder) -> str:
     step, op = k.step, k.step.node.op
     assert isinstance(op, ops.Softmax)
     with k.code.scope():
@@ -193,7 +197,7 @@ def softmax(k: Kernel) -> str:
     return f"{list(step.shape)} along axis {op.axis}"
 
 
-def normalize(k: Kernel) -> str:
+def normalize(k: KernelBuilder) -> str:
     step, op = k.step, k.step.node.op
     assert isinstance(op, ops.Normalize)
     along = coalesce(op.axes, step.shape, [*terms.leaves(step.operands[0]), *step.epilogue])
@@ -206,7 +210,7 @@ def normalize(k: Kernel) -> str:
     return f"{list(step.shape)} along {list(op.axes)}, {where}"
 
 
-def _whole_rows(k: Kernel, axes: Shape) -> Arithmetic:
+def _whole_rows(k: KernelBuilder, axes: Shape) -> Arithmetic:
     """Open loops over all other axes."""
     step, x = k.step, k.step.operands[0]
     partition, others = kept_dims(k, step.shape, axes, [x])
@@ -216,7 +220,7 @@ def _whole_rows(k: Kernel, axes: Shape) -> Arithmetic:
     return k.on(frame.along(*(dim.over() for dim in along)))
 
 
-def _normalize_along(k: Kernel, op: ops.Normalize) -> tuple[Arithmetic, Value]:
+def _normalize_along(k: KernelBuilder, op: ops.Normalize) -> tuple[Arithmetic, Value]:
     m = _whole_rows(k, op.axes)
     count = math.prod(k.step.shape[axis] for axis in op.axes)
     x = m.full(k.value(k.step.operands[0], m.frame))
@@ -233,13 +237,13 @@ def _normalize_along(k: Kernel, op: ops.Normalize) -> tuple[Arithmetic, Value]:
     return m, m.multiply(m.multiply(x, scale), gain)
 
 
-def _gain(k: Kernel) -> float:
+def _gain(k: KernelBuilder) -> float:
     gain = k.step.operands[1]
     assert isinstance(gain, terms.Number)
     return gain.value
 
 
-def _inverse_deviation(k: Kernel, m: Arithmetic, squares: Tile, count: int) -> tuple[Tile, float]:
+def _inverse_deviation(k: KernelBuilder, m: Arithmetic, squares: Tile, count: int) -> tuple[Tile, float]:
     """Two factors whose product is the gain over the deviation."""
     op = k.step.node.op
     assert isinstance(op, ops.Normalize)
@@ -251,7 +255,7 @@ def _inverse_deviation(k: Kernel, m: Arithmetic, squares: Tile, count: int) -> t
     return m.hold(m.function("rsqrt", variance)), _gain(k) / KERNEL_GAIN
 
 
-def _normalize_across(k: Kernel, op: ops.Normalize, along: Dim) -> tuple[Arithmetic, Value]:
+def _normalize_across(k: KernelBuilder, op: ops.Normalize, along: Dim) -> tuple[Arithmetic, Value]:
     """A product with ones sums over the partitions, and leaves the sum in each of them."""
     step, code, x = k.step, k.code, k.step.operands[0]
     tiles, height = ceil_div(along.size, PARTITIONS), min(along.size, PARTITIONS)

@@ -9,16 +9,17 @@ from dataclasses import dataclass, replace
 from tilewright.counting import ceil_div
 from tilewright.ir import DType, ops
 from tilewright.ir.ops import Reduction, Window
+from tilewright.targets.neuron.geometry import BANK, PARTITIONS
 from tilewright.targets.neuron.kernels.rows import COMBINE
-from tilewright.targets.neuron.plan import terms
-from tilewright.targets.neuron.plan.views import on_device
+from tilewright.targets.neuron.schedule import terms
+from tilewright.targets.neuron.schedule.views import on_device
 from tilewright.targets.neuron.settings import Split
 from tilewright.targets.neuron.writer.arithmetic import Pending
-from tilewright.targets.neuron.writer.code import Code, Span, Turn
-from tilewright.targets.neuron.writer.frames import Frame, Walk, coalesce, even_step
+from tilewright.targets.neuron.writer.code import Code, Iteration, Span
+from tilewright.targets.neuron.writer.frames import AxisRange, Frame, coalesce, even_step
 from tilewright.targets.neuron.writer.integers import Int
-from tilewright.targets.neuron.writer.kernel import TILE_ELEMENTS, Kernel
-from tilewright.targets.neuron.writer.tiles import BANK, PARTITIONS, Cut, Tile
+from tilewright.targets.neuron.writer.kernel import TILE_ELEMENTS, KernelBuilder
+from tilewright.targets.neuron.writer.tiles import Cut, Tile
 
 _PATCH_BYTES = 20 << 10
 _WEIGHT_BYTES = 40 << 10
@@ -36,7 +37,7 @@ class _Reach:
     is_padded: bool
 
 
-def conv(k: Kernel) -> str:
+def conv(k: KernelBuilder) -> str:
     step, code, op = k.step, k.code, k.step.node.op
     assert isinstance(op, ops.Conv)
     x, weights = step.node.inputs
@@ -58,13 +59,15 @@ def conv(k: Kernel) -> str:
         group = code.loop("g", op.groups, split=divided == "g")
         channels = code.loop("n", outputs, block, split=divided == "n")
         tap_dims = coalesce(taps, weights.shape, terms.leaves(step.operands[1]))
-        free = (*(dim.over() for dim in tap_dims), Walk(_CHANNELS, channels))
-        frame = Frame(Walk(summed, Span.whole(tall)), free, (Walk(_CHANNELS, group, outputs),))
+        free = (*(dim.over() for dim in tap_dims), AxisRange(_CHANNELS, channels))
+        frame = Frame(AxisRange(summed, Span.whole(tall)), free, (AxisRange(_CHANNELS, group, outputs),))
         filters = k.panel(step.operands[1], frame, weights.dtype)
-        image = Walk(_BATCH, code.loop("image", batch, split=divided == "image"))
+        image = AxisRange(_BATCH, code.loop("image", batch, split=divided == "image"))
         down = code.loop("row", height, band, split=divided == "row")
         across = code.loop("column", width, columns, split=divided == "column")
-        frame = Frame(Walk(_CHANNELS, Span.whole(depth)), fixed=(image, Walk(_CHANNELS, group, depth)))
+        frame = Frame(
+            AxisRange(_CHANNELS, Span.whole(depth)), fixed=(image, AxisRange(_CHANNELS, group, depth))
+        )
         patch, window = _patch(k, op.window, frame, (down, across), x.dtype, 0.0), op.window
         if stacks:
             patch, window = _stacked(k, patch, window, depth, down.size)
@@ -81,12 +84,15 @@ def conv(k: Kernel) -> str:
             stationary = filters.part(piece.index, *place, own, partitions=piece.size)
             moving = patch.part(piece.index, *cuts, partitions=piece.size)
             code.op("nc_matmul", dst=total, stationary=stationary, moving=moving)
-        free = (Walk(_ROWS, lines), Walk(_COLUMNS, across))
-        k.finish(Frame(Walk(_CHANNELS, out), free, (image, Walk(_CHANNELS, group, outputs))), Pending(total))
+        free = (AxisRange(_ROWS, lines), AxisRange(_COLUMNS, across))
+        k.finish(
+            Frame(AxisRange(_CHANNELS, out), free, (image, AxisRange(_CHANNELS, group, outputs))),
+            Pending(total),
+        )
     return f"{list(x.shape)} * {list(weights.shape)}, {_describe(op.window)}, {band} rows at a time"
 
 
-def _stacks(k: Kernel, window: Window, depth: int) -> bool:
+def _stacks(k: KernelBuilder, window: Window, depth: int) -> bool:
     """Whether the window's rows fit side by side across the partitions, and the map is worth the copies."""
     filters = k.step.operands[1]
     plain = isinstance(filters, terms.Literal) and terms.varies(filters, 0) and terms.varies(filters, 2)
@@ -94,7 +100,7 @@ def _stacks(k: Kernel, window: Window, depth: int) -> bool:
     return k.settings.block and plain and large and depth * window.size[0] <= PARTITIONS
 
 
-def _stacked(k: Kernel, patch: Tile, window: Window, depth: int, rows: Int) -> tuple[Tile, Window]:
+def _stacked(k: KernelBuilder, patch: Tile, window: Window, depth: int, rows: Int) -> tuple[Tile, Window]:
     """A copy of the patch for each row of the window, so that one matmul serves a whole column of taps."""
     stack = k.code.tile("stack", patch.dtype, depth * window.size[0], [1, rows, patch.sizes[-1]])
     for row in range(window.size[0]):
@@ -103,7 +109,7 @@ def _stacked(k: Kernel, patch: Tile, window: Window, depth: int, rows: Int) -> t
     return stack, replace(window, size=(1, window.size[1]), strides=(1, window.strides[1]))
 
 
-def pool(k: Kernel) -> str:
+def pool(k: KernelBuilder) -> str:
     step, code, op = k.step, k.code, k.step.node.op
     assert isinstance(op, ops.Pool)
     (x,) = step.node.inputs
@@ -113,14 +119,14 @@ def pool(k: Kernel) -> str:
     rows, _, columns = _bands(k, op.window, TILE_ELEMENTS, dtype.itemsize, divided)
     picks = op.kind in (Reduction.MAX, Reduction.MIN)
     with code.scope():
-        image = Walk(_BATCH, code.loop("image", batch, split=divided == "image"))
-        piece = Walk(_CHANNELS, code.loop("c", channels, PARTITIONS, split=divided == "n"))
+        image = AxisRange(_BATCH, code.loop("image", batch, split=divided == "image"))
+        piece = AxisRange(_CHANNELS, code.loop("c", channels, PARTITIONS, split=divided == "n"))
         down = code.loop("row", height, rows, split=divided == "row")
         across = code.loop("column", width, columns, split=divided == "column")
         patch = _patch(
             k, op.window, Frame(piece, fixed=(image,)), (down, across), dtype, op.kind.identity(dtype)
         )
-        m = k.on(Frame(piece, (Walk(_ROWS, down), Walk(_COLUMNS, across)), (image,)))
+        m = k.on(Frame(piece, (AxisRange(_ROWS, down), AxisRange(_COLUMNS, across)), (image,)))
         kept = dtype if picks else on_device(step.node.dtype) if dtype.is_integer else DType.F32
         total = m.write(patch.part(0, *_tap(op.window, [0, 0], 0, m.frame.sizes)), m.new(kept, "total"))
         if (count := math.prod(op.window.size)) > 1:
@@ -138,7 +144,7 @@ def _describe(window: Window) -> str:
     return f"window {window.size[0]}x{window.size[1]}, stride {window.strides[0]}x{window.strides[1]}"
 
 
-def _divided(k: Kernel, groups: int, many_channels: bool) -> str | None:
+def _divided(k: KernelBuilder, groups: int, many_channels: bool) -> str | None:
     """The loop that two cores divide."""
     batch, height, width, _ = k.step.shape
     x, *weights = k.step.node.inputs
@@ -157,7 +163,7 @@ def _divided(k: Kernel, groups: int, many_channels: bool) -> str | None:
 
 
 def _bands(
-    k: Kernel, window: Window, tile: int, pixel_bytes: int, divided: str | None
+    k: KernelBuilder, window: Window, tile: int, pixel_bytes: int, divided: str | None
 ) -> tuple[int, int, int]:
     """The output rows of a tile, the output rows of a patch, and the output columns of both."""
     _, height, width, _ = k.step.shape
@@ -170,7 +176,7 @@ def _bands(
     return even_step(band, rows), band, columns
 
 
-def _reach(code: Code, window: Window, axis: int, outputs: Turn, extent: int) -> _Reach:
+def _reach(code: Code, window: Window, axis: int, outputs: Iteration, extent: int) -> _Reach:
     stride, reach, (pad, _) = window.strides[axis], window.reach[axis], window.pads[axis]
     most = (outputs.most - 1) * stride + reach
     first, size = outputs.start * stride - pad, code.bound((outputs.size - 1) * stride + reach, most)
@@ -188,13 +194,18 @@ def _reach(code: Code, window: Window, axis: int, outputs: Turn, extent: int) ->
 
 
 def _patch(
-    k: Kernel, window: Window, frame: Frame, outputs: tuple[Turn, Turn], dtype: DType, fill: float
+    k: KernelBuilder,
+    window: Window,
+    frame: Frame,
+    outputs: tuple[Iteration, Iteration],
+    dtype: DType,
+    fill: float,
 ) -> Tile:
     """The input behind these outputs as [channels, tiles, rows, columns]."""
     code, term, span = k.code, k.step.operands[0], frame.partition.span
     extents = k.step.node.inputs[0].shape[1:3]
     down, across = (_reach(code, window, axis, outputs[axis], extents[axis]) for axis in (0, 1))
-    frame = frame.along(Walk(_ROWS, down.inside), Walk(_COLUMNS, across.inside))
+    frame = frame.along(AxisRange(_ROWS, down.inside), AxisRange(_COLUMNS, across.inside))
     multiplied = isinstance(k.step.node.op, ops.Conv)
     if multiplied and not (down.is_padded or across.is_padded):
         return k.panel(term, frame, dtype)

@@ -10,10 +10,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 from tilewright.counting import ceil_div
-from tilewright.targets.neuron.plan.views import Buffer
+from tilewright.targets.neuron.geometry import PARTITIONS
+from tilewright.targets.neuron.schedule.views import Buffer
 from tilewright.targets.neuron.writer.code import Span
 from tilewright.targets.neuron.writer.integers import Int, names_in, quotient, remainder
-from tilewright.targets.neuron.writer.tiles import PARTITIONS, Run, Tile, access_pattern, indexed, slice_text
+from tilewright.targets.neuron.writer.tiles import Run, Tile, access_pattern, indexed, slice_text
 
 _LONGEST_STEP = 32767
 

@@ -9,8 +9,9 @@ from itertools import accumulate
 
 from tilewright.counting import ceil_div
 from tilewright.ir import DType
+from tilewright.targets.neuron.geometry import BANK, PSUM_WORD
 from tilewright.targets.neuron.writer.integers import Int, variable
-from tilewright.targets.neuron.writer.tiles import BANK, PSUM_WORD, Tile, number_text, type_text
+from tilewright.targets.neuron.writer.tiles import Tile, number_text, type_text
 
 LINE_WIDTH = 110
 INDENT = "    "
@@ -34,7 +35,7 @@ class Span:
 
 
 @dataclass(frozen=True)
-class Turn(Span):
+class Iteration(Span):
     index: Int
     """Which piece of the divided span this is."""
 
@@ -132,12 +133,12 @@ class Code:
             header, *body = self._blocks.pop().lines
             self._blocks[-1].lines += [header, *(INDENT + line for line in body)]
 
-    def loop(self, stem: str, over: Span | int, step: int = 1, *, split: bool = False) -> Turn:
+    def loop(self, stem: str, over: Span | int, step: int = 1, *, split: bool = False) -> Iteration:
         """Open a loop over pieces of `step` indices. With `split`, each core takes half of the pieces."""
         span = Span.whole(over) if isinstance(over, int) else over
         count = ceil_div(span.most, step)
         if count == 1:
-            return Turn(span.start, span.size, span.most, span.cover, 0)
+            return Iteration(span.start, span.size, span.most, span.cover, 0)
         cover, index = span.cover, self.fresh(stem)
         if split:
             assert span == Span.whole(span.most) and not self.is_split
@@ -161,7 +162,7 @@ class Code:
         size: Int = step
         if step > 1 and not (isinstance(span.size, int) and span.size % step == 0):
             size = self.let(f"{stem}_size", f"min({step}, {span.size - turn * step})", step)
-        return Turn(span.start + turn * step, size, step, cover, turn)
+        return Iteration(span.start + turn * step, size, step, cover, turn)
 
     @contextmanager
     def hoisted(self, names: Iterable[str]) -> Iterator[dict[Hashable, Tile]]:

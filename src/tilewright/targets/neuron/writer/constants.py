@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from typing import TypeAlias
 
 from tilewright.ir import Builder
-from tilewright.targets.neuron.plan.terms import Literal, varies
-from tilewright.targets.neuron.plan.views import Buffer, Layout, Role, View
+from tilewright.targets.neuron.schedule.terms import Literal, varies
+from tilewright.targets.neuron.schedule.views import Buffer, Layout, Role, View
 from tilewright.targets.neuron.writer.frames import Frame
 
 Requests: TypeAlias = dict[tuple[Literal, Layout], Buffer]

@@ -6,7 +6,7 @@ import numpy as np
 
 from tilewright.counting import ceil_div
 from tilewright.ir import DType
-from tilewright.targets.neuron.plan.ranges import Hint
+from tilewright.targets.neuron.schedule.ranges import Hint
 from tilewright.targets.neuron.writer.arithmetic import Arithmetic, Value
 from tilewright.targets.neuron.writer.tiles import Tile
 

@@ -7,12 +7,10 @@ from typing import NamedTuple
 
 from tilewright.counting import ceil_div
 from tilewright.ir import Shape
-from tilewright.targets.neuron.plan.terms import Leaf, Stored, varies
+from tilewright.targets.neuron.geometry import PARTITIONS
+from tilewright.targets.neuron.schedule.terms import Leaf, Stored, varies
 from tilewright.targets.neuron.writer.code import Code, Span
 from tilewright.targets.neuron.writer.integers import Int
-from tilewright.targets.neuron.writer.tiles import PARTITIONS
-
-MOST_FREE_AXES = 3
 
 
 class Dim(NamedTuple):
@@ -27,14 +25,14 @@ class Dim(NamedTuple):
         """Whether two cores would get about equal shares of it."""
         return self.size not in (3, 5)
 
-    def over(self, span: Span | None = None) -> "Walk":
-        return Walk(self.axes, span or Span.whole(self.size), self.step)
+    def over(self, span: Span | None = None) -> "AxisRange":
+        return AxisRange(self.axes, span or Span.whole(self.size), self.step)
 
 
 UNIT = Dim((), 1)
 
 
-class Walk(NamedTuple):
+class AxisRange(NamedTuple):
     axes: Shape
     span: Span
     step: int = 1
@@ -44,9 +42,9 @@ class Walk(NamedTuple):
 class Frame:
     """The elements of a tensor that one tile holds."""
 
-    partition: Walk
-    free: tuple[Walk, ...] = ()
-    fixed: tuple[Walk, ...] = ()
+    partition: AxisRange
+    free: tuple[AxisRange, ...] = ()
+    fixed: tuple[AxisRange, ...] = ()
 
     @property
     def partitions(self) -> Int:
@@ -56,10 +54,10 @@ class Frame:
     def sizes(self) -> tuple[Int, ...]:
         return tuple(walk.span.size for walk in self.free)
 
-    def along(self, *walks: Walk) -> "Frame":
+    def along(self, *walks: AxisRange) -> "Frame":
         return replace(self, free=self.free + walks)
 
-    def at(self, *walks: Walk) -> "Frame":
+    def at(self, *walks: AxisRange) -> "Frame":
         return replace(self, fixed=self.fixed + walks)
 
 

@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 
 from tilewright.ir import DType, Node, ops
 from tilewright.ir.ops import Fn
-from tilewright.targets.neuron.plan.ranges import Hint
-from tilewright.targets.neuron.plan.views import on_device
+from tilewright.targets.neuron.schedule.ranges import Hint
+from tilewright.targets.neuron.schedule.views import on_device
 from tilewright.targets.neuron.writer import division, roots
 from tilewright.targets.neuron.writer.arithmetic import Arithmetic, Value
 

@@ -7,25 +7,26 @@ from dataclasses import replace
 
 from tilewright.counting import ceil_div
 from tilewright.ir import DType
-from tilewright.targets.neuron.plan import terms
-from tilewright.targets.neuron.plan.steps import Step
-from tilewright.targets.neuron.plan.terms import Apply, Literal, Number, Result, Stored, Term
-from tilewright.targets.neuron.plan.views import Buffer, View
+from tilewright.targets.neuron.geometry import PARTITIONS
+from tilewright.targets.neuron.schedule import terms
+from tilewright.targets.neuron.schedule.steps import Step
+from tilewright.targets.neuron.schedule.terms import Apply, Literal, Number, Result, Stored, Term
+from tilewright.targets.neuron.schedule.views import Buffer, View
 from tilewright.targets.neuron.settings import Settings, Split
 from tilewright.targets.neuron.writer import functions
 from tilewright.targets.neuron.writer.arithmetic import Arithmetic, Pending, Value
 from tilewright.targets.neuron.writer.code import Code, Span
 from tilewright.targets.neuron.writer.constants import Constants
-from tilewright.targets.neuron.writer.frames import Frame, Walk, even_step
+from tilewright.targets.neuron.writer.frames import AxisRange, Frame, even_step
 from tilewright.targets.neuron.writer.memory import Memory
-from tilewright.targets.neuron.writer.tiles import PARTITIONS, Cut, Tile
+from tilewright.targets.neuron.writer.tiles import Cut, Tile
 
 TILE_ELEMENTS = 2048
 """Of each partition, for elementwise work: enough for DMA to run at full speed."""
 _LEAST_SPLIT_ELEMENTS = 1 << 15
 
 
-class Kernel:
+class KernelBuilder:
     def __init__(
         self,
         step: Step,
@@ -82,8 +83,8 @@ class Kernel:
             if several and self.memory.lies_as(terms.leaves(term), frame):
                 axes, _, step = frame.partition
                 piece = self.code.loop("j", count, even_step(count, room))
-                walks = (Walk(axes, piece, step * PARTITIONS), *frame.free)
-                part = Frame(Walk(axes, Span.whole(PARTITIONS), step), walks, frame.fixed)
+                walks = (AxisRange(axes, piece, step * PARTITIONS), *frame.free)
+                part = Frame(AxisRange(axes, Span.whole(PARTITIONS), step), walks, frame.fixed)
                 self.fill(tile.part(Cut(piece.start, piece.size)), term, part, for_matmul=True)
                 return tile
             piece = self.code.loop("j", span, PARTITIONS)

@@ -7,16 +7,17 @@ from dataclasses import dataclass, replace
 from tilewright.counting import ceil_div
 from tilewright.hardware.neuron import costs
 from tilewright.ir import DType
-from tilewright.targets.neuron.plan.terms import Leaf, Stored
-from tilewright.targets.neuron.plan.views import Buffer, Role, View
+from tilewright.targets.neuron.geometry import BANK, PARTITIONS
+from tilewright.targets.neuron.schedule.terms import Leaf, Stored
+from tilewright.targets.neuron.schedule.views import Buffer, Role, View
 from tilewright.targets.neuron.settings import Settings
 from tilewright.targets.neuron.writer.access import Access, Leg, merged
 from tilewright.targets.neuron.writer.arithmetic import Arithmetic, Value
 from tilewright.targets.neuron.writer.code import Code, Span
 from tilewright.targets.neuron.writer.constants import Constants
-from tilewright.targets.neuron.writer.frames import Frame, Walk
+from tilewright.targets.neuron.writer.frames import AxisRange, Frame
 from tilewright.targets.neuron.writer.integers import Int, variable
-from tilewright.targets.neuron.writer.tiles import BANK, PARTITIONS, Cut, Run, Tile
+from tilewright.targets.neuron.writer.tiles import Cut, Run, Tile
 
 _TRANSPOSABLE = (DType.BF16, DType.F16, DType.F32)
 
@@ -144,7 +145,7 @@ class Memory:
     def _access(self, leaf: Leaf, frame: Frame) -> Access:
         view = leaf.view if isinstance(leaf, Stored) else self._constants.view(leaf, frame)
 
-        def leg(walk: Walk) -> Leg:
+        def leg(walk: AxisRange) -> Leg:
             stride = view.strides[walk.axes[-1]] * walk.step if walk.axes else 0
             return Leg(walk.span, stride if max(cover.stop for cover in walk.span.cover) > 1 else 0)
 

@@ -5,7 +5,7 @@ for sqrt, and 2**-64 to 2**64 for the logarithm. At zero, only the logarithm is 
 """
 
 from tilewright.ir import DType
-from tilewright.targets.neuron.plan.ranges import Hint
+from tilewright.targets.neuron.schedule.ranges import Hint
 from tilewright.targets.neuron.writer.arithmetic import Arithmetic, Value
 
 _HALF_SHRINK = 2.0**-16

@@ -8,12 +8,6 @@ from typing import NamedTuple, TypeAlias
 from tilewright.ir import DType
 from tilewright.targets.neuron.writer.integers import Int
 
-PARTITIONS = 128
-BANK = 512
-"""The FP32 elements of a PSUM bank, which is also the longest moving operand."""
-PSUM_WORD = 4
-"""Bytes: `nl.tile_size.psum_min_align`."""
-
 
 class Run(NamedTuple):
     """`size` elements, `step` apart along a free axis of the storage. With no axis, the step is flat."""

@@ -10,9 +10,9 @@ import numpy as np
 
 from tilewright.progress import step
 from tilewright.sim.nki import Simulator, load_sources
-from tilewright.targets.neuron.plan.design import Design, design
-from tilewright.targets.neuron.plan.schedule import Schedule
+from tilewright.targets.neuron.schedule.scheduler import Schedule
 from tilewright.targets.neuron.settings import Settings, Split
+from tilewright.targets.neuron.tuning.design import Design, design
 
 _BUDGET = 1_000_000
 """Simulated instructions. It is a count and not a time, so that the result is the same on every machine."""

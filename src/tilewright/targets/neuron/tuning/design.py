@@ -4,19 +4,19 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tilewright.errors import Problems
-from tilewright.targets.neuron.emit import Emitted, emit
-from tilewright.targets.neuron.plan import residency
-from tilewright.targets.neuron.plan.calls import Call
-from tilewright.targets.neuron.plan.residency import Residency
-from tilewright.targets.neuron.plan.reuse import CallWriter
-from tilewright.targets.neuron.plan.schedule import Schedule
+from tilewright.targets.neuron.allocation import residency
+from tilewright.targets.neuron.allocation.calls import KernelCall
+from tilewright.targets.neuron.allocation.residency import Residency
+from tilewright.targets.neuron.allocation.reuse import CallWriter
+from tilewright.targets.neuron.emit.program import Emitted, emit
+from tilewright.targets.neuron.schedule.scheduler import Schedule
 from tilewright.targets.neuron.settings import Settings
 
 
 @dataclass(frozen=True)
 class Design:
     schedule: Schedule
-    calls: list[Call]
+    calls: list[KernelCall]
     residency: Residency
     emitted: Emitted
 
@@ -32,7 +32,7 @@ def design(schedule: Schedule, settings: Settings, variants: Mapping[int, int] |
     return Design(schedule, calls, placed, emitted)
 
 
-def _require_room(calls: list[Call], settings: Settings) -> None:
+def _require_room(calls: list[KernelCall], settings: Settings) -> None:
     problems = Problems()
     capacity = settings.device.sbuf_bytes_per_partition
     for call in calls:

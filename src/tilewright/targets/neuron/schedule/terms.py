@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from tilewright.ir import Builder, DType, Node, Op, Shape, ops
-from tilewright.targets.neuron.plan.views import Buffer, Layout, Role, View
+from tilewright.targets.neuron.schedule.views import Buffer, Layout, Role, View
 
 
 @dataclass(frozen=True, eq=False)

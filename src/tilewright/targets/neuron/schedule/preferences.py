@@ -1,6 +1,6 @@
 """Which axes of each value its consumers would like across the partitions.
 
-A producer that can grant the wish saves a transpose. It need not: every kernel reads any layout.
+A producer that can meet the preference saves a transpose. It need not: every kernel reads any layout.
 """
 
 import math
@@ -8,26 +8,26 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from tilewright.ir import Graph, Node, Shape, ops
-from tilewright.targets.neuron.plan.fusion import POINTWISE
+from tilewright.targets.neuron.graph.kinds import POINTWISE
 
 
-class Wish(NamedTuple):
+class Preference(NamedTuple):
     rows: Shape
     firm: bool = True
     """Any other layout would have to be transposed on its way in."""
 
 
-def wishes(graph: Graph, outputs: Iterable[Node]) -> Mapping[Node, Wish]:
-    found = {node: Wish(tuple(range(node.rank - 1)), firm=False) for node in outputs}
+def preferences(graph: Graph, outputs: Iterable[Node]) -> Mapping[Node, Preference]:
+    found = {node: Preference(tuple(range(node.rank - 1)), firm=False) for node in outputs}
     for node in reversed(graph.nodes):
-        for operand, wish in zip(node.inputs, _of_operands(node, found.get(node)), strict=False):
-            if wish and (operand not in found or wish.firm >= found[operand].firm):
-                found[operand] = Wish(tuple(a % operand.rank for a in wish.rows), wish.firm)
+        for operand, preference in zip(node.inputs, _of_operands(node, found.get(node)), strict=False):
+            if preference and (operand not in found or preference.firm >= found[operand].firm):
+                found[operand] = Preference(tuple(a % operand.rank for a in preference.rows), preference.firm)
     return found
 
 
-def _of_operands(node: Node, own: Wish | None) -> list[Wish | None]:
-    last, second_last = Wish((-1,)), Wish((-2,))
+def _of_operands(node: Node, own: Preference | None) -> list[Preference | None]:
+    last, second_last = Preference((-1,)), Preference((-2,))
     match node.op:
         case ops.MatMul() | ops.Conv():
             return [last, second_last]
@@ -36,36 +36,36 @@ def _of_operands(node: Node, own: Wish | None) -> list[Wish | None]:
         case ops.Attention():
             return [last, last, second_last]
         case ops.Gather():
-            return [Wish((0,))]
+            return [Preference((0,))]
         case ops.Normalize(axes) if own and own.rows == axes:
             return [own]
         case ops.Normalize(axes) | ops.Reduce(_, axes):
             return [_kept(node, axes)]
         case ops.Scan(axis):
             others = [a - node.rank for a in range(node.rank) if a != axis]
-            return [Wish(tuple(a for a in others if -a <= x.rank)) for x in node.inputs[:2]]
+            return [Preference(tuple(a for a in others if -a <= x.rank)) for x in node.inputs[:2]]
         case ops.Softmax(axis) | ops.TopK(axis) | ops.GatherElements(axis):
             return [_kept(node, (axis,))] * min(len(node.inputs), 2)
         case _ if own is None or not node.inputs:
             return []
         case ops.Transpose(order):
-            return [Wish(tuple(order[axis] for axis in own.rows), own.firm)]
+            return [Preference(tuple(order[axis] for axis in own.rows), own.firm)]
         case ops.Reshape():
-            return [Wish(_before_reshape(own.rows, node.shape, node.inputs[0].shape), own.firm)]
+            return [Preference(_before_reshape(own.rows, node.shape, node.inputs[0].shape), own.firm)]
     if isinstance(node.op, (*POINTWISE, ops.View)) or node.shape == node.inputs[0].shape:
         from_end = [axis - node.rank for axis in own.rows]
-        return [Wish(tuple(a for a in from_end if -a <= x.rank), own.firm) for x in node.inputs]
+        return [Preference(tuple(a for a in from_end if -a <= x.rank), own.firm) for x in node.inputs]
     return []
 
 
-def _kept(node: Node, axes: Shape) -> Wish | None:
+def _kept(node: Node, axes: Shape) -> Preference | None:
     """Axes that are not consumed."""
     kept = [axis - node.rank for axis in range(node.rank) if axis not in axes and node.shape[axis] > 1]
     if not kept:
         return None
     if min(axes) >= node.rank - len(axes):
-        return Wish(tuple(kept), firm=False)
-    return Wish((max(reversed(kept), key=lambda axis: node.shape[axis]),), firm=False)
+        return Preference(tuple(kept), firm=False)
+    return Preference((max(reversed(kept), key=lambda axis: node.shape[axis]),), firm=False)
 
 
 def _before_reshape(rows: Shape, shape: Shape, source: Shape) -> Shape:

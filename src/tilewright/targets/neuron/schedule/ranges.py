@@ -7,8 +7,8 @@ import numpy as np
 
 from tilewright.ir import DType, Graph, Node, ops
 from tilewright.ir.ops import Fn, Reduction
+from tilewright.targets.neuron.graph.kinds import POINTWISE
 from tilewright.targets.neuron.graph.parallel import on_all_ranks
-from tilewright.targets.neuron.plan.fusion import POINTWISE
 
 _UNBOUNDED = frozenset((Fn.LOG, Fn.DIV, Fn.RECIPROCAL, Fn.RSQRT, Fn.EXP, Fn.POW))
 _KEEPING_WHOLE = frozenset((Fn.NEG, Fn.ABS, Fn.MAX, Fn.MIN, Fn.WHERE))

@@ -7,9 +7,9 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 
 from tilewright.ir import Node, ops
-from tilewright.targets.neuron.plan.steps import Step
-from tilewright.targets.neuron.plan.terms import Apply, Literal, Number, Result, Stored, Term
-from tilewright.targets.neuron.plan.views import Buffer, View
+from tilewright.targets.neuron.schedule.steps import Step
+from tilewright.targets.neuron.schedule.terms import Apply, Literal, Number, Result, Stored, Term
+from tilewright.targets.neuron.schedule.views import Buffer, View
 
 
 @dataclass(frozen=True)

@@ -5,17 +5,17 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from tilewright.targets.neuron import kernels
-from tilewright.targets.neuron.plan.steps import Step
-from tilewright.targets.neuron.plan.views import Buffer
+from tilewright.targets.neuron.schedule.steps import Step
+from tilewright.targets.neuron.schedule.views import Buffer
 from tilewright.targets.neuron.settings import Settings
 from tilewright.targets.neuron.writer.access import Box
 from tilewright.targets.neuron.writer.constants import Constants
-from tilewright.targets.neuron.writer.kernel import Kernel
+from tilewright.targets.neuron.writer.kernel import KernelBuilder
 from tilewright.targets.neuron.writer.memory import Use
 
 
 @dataclass(frozen=True, eq=False)
-class Call:
+class KernelCall:
     step: Step
     kind: str
     description: str
@@ -31,7 +31,7 @@ class Call:
     instructions: int
     variant: int
     variants: int
-    original: "Call | None" = None
+    original: "KernelCall | None" = None
     """The call that it repeats on other buffers."""
 
     @cached_property
@@ -54,13 +54,13 @@ class Call:
 
 def write_call(
     step: Step, settings: Settings, constants: Constants, on_chip: Mapping[Buffer, int], variant: int = 0
-) -> Call:
-    kernel = Kernel(step, settings, constants, on_chip, variant)
+) -> KernelCall:
+    kernel = KernelBuilder(step, settings, constants, on_chip, variant)
     kind, description = kernels.write(kernel)
     memory, code = kernel.memory, kernel.code
     order = sorted(memory.parameters, key=lambda buffer: "xwy".index(memory.parameters[buffer][0]))
     everywhere = code.is_split or step.is_collective
-    return Call(
+    return KernelCall(
         step=step,
         kind=kind,
         description=description,

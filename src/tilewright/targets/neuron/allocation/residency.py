@@ -12,10 +12,10 @@ from functools import reduce
 from typing import TypeAlias
 
 from tilewright.hardware.neuron import costs
-from tilewright.targets.neuron.plan.barriers import Barriers
-from tilewright.targets.neuron.plan.calls import Call
-from tilewright.targets.neuron.plan.fusion import is_checked
-from tilewright.targets.neuron.plan.views import Buffer, Role
+from tilewright.targets.neuron.allocation.barriers import Barriers
+from tilewright.targets.neuron.allocation.calls import KernelCall
+from tilewright.targets.neuron.graph.kinds import is_checked
+from tilewright.targets.neuron.schedule.views import Buffer, Role
 from tilewright.targets.neuron.settings import Settings
 from tilewright.targets.neuron.writer.access import Box
 from tilewright.targets.neuron.writer.memory import Use
@@ -51,12 +51,12 @@ class Residency:
     """By the place of the call that they follow."""
     peak_bytes: int = 0
 
-    def on_chip(self, place: int, call: Call) -> dict[Buffer, int]:
+    def on_chip(self, place: int, call: KernelCall) -> dict[Buffer, int]:
         kept = {buffer: self.kept[buffer] for buffer in call.parameters if buffer in self.kept}
         return kept | {item.buffer: item.height for item in self.staged[place]}
 
 
-def assign(calls: Sequence[Call], settings: Settings) -> Residency:
+def assign(calls: Sequence[KernelCall], settings: Settings) -> Residency:
     places: dict[Buffer, list[int]] = defaultdict(list)
     for place, call in enumerate(calls):
         for buffer in call.parameters:
@@ -88,9 +88,9 @@ def assign(calls: Sequence[Call], settings: Settings) -> Residency:
         height = _height(use for place in places[buffer] for use in calls[place].uses[buffer])
         if height and reserve(buffer.partition_bytes(height), places[buffer][0], places[buffer][-1]):
             result.kept[buffer] = height
-    stagings: dict[tuple[Call, str], Staged | None] = {}
+    stagings: dict[tuple[KernelCall, str], Staged | None] = {}
 
-    def staging(call: Call, buffer: Buffer) -> Staged | None:
+    def staging(call: KernelCall, buffer: Buffer) -> Staged | None:
         """Repeats of a call move their parameters alike."""
         key = call.original or call, call.parameters[buffer]
         if key not in stagings:
@@ -119,7 +119,7 @@ def _height(uses: Iterable[Use]) -> int | None:
     )
 
 
-def _staging(call: Call, buffer: Buffer, settings: Settings) -> Staged | None:
+def _staging(call: KernelCall, buffer: Buffer, settings: Settings) -> Staged | None:
     uses = call.uses[buffer]
     height = _height(uses)
     writes = [use.access for use in uses if use.writes]

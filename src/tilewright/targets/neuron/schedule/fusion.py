@@ -10,11 +10,10 @@ from dataclasses import dataclass, field
 
 from tilewright.ir import Graph, Node, ops
 from tilewright.ir.ops import Fn
+from tilewright.targets.neuron.graph.kinds import POINTWISE, STRIDED, is_checked
 from tilewright.targets.neuron.graph.legalize import LONGEST_ROW
 from tilewright.targets.neuron.graph.parallel import Collective
 
-POINTWISE = (ops.Elementwise, ops.Cast)
-STRIDED = (ops.Reshape, ops.Transpose, ops.Slice, ops.Broadcast)
 _ONLY_MOVING = (ops.View, Collective)
 """These compute nothing, so no elementwise work can join them."""
 _BULKY = (Fn.DIV, Fn.REM, Fn.POW)
@@ -137,8 +136,3 @@ def _normalizes_long_rows(node: Node) -> bool:
 
 def _is_bulky(node: Node) -> bool:
     return isinstance(node.op, ops.Elementwise) and node.op.fn in _BULKY and node.inputs[1].scalar != 2
-
-
-def is_checked(node: Node) -> bool:
-    """Codes are kept, since the numerical contract speaks of each quantized layer by itself."""
-    return node.quant is not None and isinstance(node.op, POINTWISE) and node.inputs[0].quant is None

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 from importlib import resources
 
-from tilewright.targets.neuron.plan.calls import Call
-from tilewright.targets.neuron.plan.residency import Part, Residency, Staged
-from tilewright.targets.neuron.plan.views import Buffer, Role
+from tilewright.targets.neuron.allocation.calls import KernelCall
+from tilewright.targets.neuron.allocation.residency import Part, Residency, Staged
+from tilewright.targets.neuron.schedule.views import Buffer, Role
 from tilewright.targets.neuron.writer.access import Box
 from tilewright.targets.neuron.writer.code import INDENT, call_lines
 from tilewright.targets.neuron.writer.integers import variable
@@ -49,12 +49,12 @@ class Emitted:
     """In the order of the kernel's arguments."""
     tensors: dict[Buffer, str]
     """The buffers that a traced call leaves in HBM, and their names there."""
-    layers: list[tuple[int, Call]]
+    layers: list[tuple[int, KernelCall]]
     """The line of model.py at which each call's code begins."""
 
 
 def emit(
-    calls: Sequence[Call],
+    calls: Sequence[KernelCall],
     residency: Residency,
     inputs: Iterable[Buffer],
     outputs: Iterable[Buffer],
@@ -82,8 +82,8 @@ class _Names:
         self._taken = {*reserved, *keyword.kwlist}
         self._counts: Counter[str] = Counter()
 
-    def take(self, wish: str) -> str:
-        words = re.findall(r"[a-z0-9]+", wish.lower())
+    def take(self, wanted: str) -> str:
+        words = re.findall(r"[a-z0-9]+", wanted.lower())
         while len(words) > 1 and len("_".join(words)) > _LONGEST_NAME:
             words.pop(0)
         name = stem = "_".join(words if words and words[0][0].isalpha() else ["t", *words])[:_LONGEST_NAME]
@@ -94,7 +94,7 @@ class _Names:
         return name
 
 
-def _kernels(calls: Sequence[Call]) -> tuple[dict[tuple[str, ...], str], str]:
+def _kernels(calls: Sequence[KernelCall]) -> tuple[dict[tuple[str, ...], str], str]:
     names = _Names()
     functions: dict[tuple[str, ...], str] = {}
     lines = ['"""The layers. Each takes matrices in HBM, or folded in SBUF as staging.py describes."""', ""]
@@ -111,7 +111,7 @@ def _kernels(calls: Sequence[Call]) -> tuple[dict[tuple[str, ...], str], str]:
 class _Model:
     def __init__(
         self,
-        calls: Sequence[Call],
+        calls: Sequence[KernelCall],
         functions: Mapping[tuple[str, ...], str],
         residency: Residency,
         inputs: list[Buffer],
@@ -119,7 +119,7 @@ class _Model:
         cores: int,
     ) -> None:
         self.tensors: dict[Buffer, str] = {}
-        self.layers: list[tuple[int, Call]] = []
+        self.layers: list[tuple[int, KernelCall]] = []
         self._calls, self._residency, self._cores = calls, residency, cores
         self._outputs = outputs
         self._names = _Names(_RESERVED)
@@ -186,7 +186,7 @@ class _Model:
         name, height = self._buffers[buffer], self._residency.kept.get(buffer)
         self._add(*([self._in_sbuf(name, buffer, height)] if height else self._in_hbm(name, buffer)))
 
-    def _call(self, place: int, call: Call, function: str) -> None:
+    def _call(self, place: int, call: KernelCall, function: str) -> None:
         self._lines.append("")
         self.layers.append((len(self._lines) + 1, call))
         self._add(f"# Layer {as_comment(call.step.layer)}".rstrip())
@@ -226,7 +226,7 @@ class _Model:
             ]
         return lines
 
-    def _trace(self, buffer: Buffer, call: Call) -> None:
+    def _trace(self, buffer: Buffer, call: KernelCall) -> None:
         if call.fills(buffer):
             boxes = {core: call.boxes(buffer, core, writes=True)[0] for core in call.cores}
             copy = self._names.take(f"{self._buffers[buffer]} seen")

@@ -3,13 +3,13 @@
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 
-from tilewright.targets.neuron.plan.calls import Call
-from tilewright.targets.neuron.plan.views import Buffer, Role
+from tilewright.targets.neuron.allocation.calls import KernelCall
+from tilewright.targets.neuron.schedule.views import Buffer, Role
 from tilewright.targets.neuron.writer.access import Box
 
 
 class Barriers:
-    def __init__(self, calls: Sequence[Call], places: Mapping[Buffer, Sequence[int]]) -> None:
+    def __init__(self, calls: Sequence[KernelCall], places: Mapping[Buffer, Sequence[int]]) -> None:
         """`places` gives the calls that use each buffer."""
         self._calls, self._places = calls, places
         self.after: dict[int, list[Buffer]] = {}
@@ -38,7 +38,7 @@ class Barriers:
         )
 
 
-def _exchanges(buffer: Buffer, places: Sequence[int], calls: Sequence[Call]) -> list[tuple[int, int]]:
+def _exchanges(buffer: Buffer, places: Sequence[int], calls: Sequence[KernelCall]) -> list[tuple[int, int]]:
     """Pairs of places: after the first and before the second, the cores must meet."""
     found: list[tuple[int, int]] = []
     written: list[tuple[int, int, Box]] = []

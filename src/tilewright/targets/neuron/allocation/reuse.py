@@ -3,19 +3,19 @@
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 
-from tilewright.targets.neuron.plan import terms
-from tilewright.targets.neuron.plan.calls import Call, write_call
-from tilewright.targets.neuron.plan.signature import Signature, signature
-from tilewright.targets.neuron.plan.steps import Step
-from tilewright.targets.neuron.plan.terms import Literal
-from tilewright.targets.neuron.plan.views import Buffer
+from tilewright.targets.neuron.allocation.calls import KernelCall, write_call
+from tilewright.targets.neuron.allocation.signature import Signature, signature
+from tilewright.targets.neuron.schedule import terms
+from tilewright.targets.neuron.schedule.steps import Step
+from tilewright.targets.neuron.schedule.terms import Literal
+from tilewright.targets.neuron.schedule.views import Buffer
 from tilewright.targets.neuron.settings import Settings
 from tilewright.targets.neuron.writer.constants import Constants, Requests
 
 
 @dataclass(frozen=True)
 class _Written:
-    call: Call
+    call: KernelCall
     signature: Signature
     requests: Requests
 
@@ -27,19 +27,19 @@ class CallWriter:
         self._signatures: dict[Step, Signature] = {}
         self._written: dict[Hashable, _Written] = {}
 
-    def draft(self, step: Step, variant: int) -> Call:
+    def draft(self, step: Step, variant: int) -> KernelCall:
         """The call with all of its buffers in HBM."""
         self._signatures[step] = signature(step)
         return self._call(step, variant, {}, (self._signatures[step].key, variant))
 
-    def placed(self, draft: Call, on_chip: Mapping[Buffer, int]) -> Call:
+    def placed(self, draft: KernelCall, on_chip: Mapping[Buffer, int]) -> KernelCall:
         """The draft again, with these of its parameters in SBUF."""
         if not on_chip:
             return draft
         heights = tuple(on_chip.get(buffer) for buffer in draft.parameters)
         return self._call(draft.step, draft.variant, on_chip, (draft.original or draft, heights))
 
-    def _call(self, step: Step, variant: int, on_chip: Mapping[Buffer, int], key: Hashable) -> Call:
+    def _call(self, step: Step, variant: int, on_chip: Mapping[Buffer, int], key: Hashable) -> KernelCall:
         if written := self._written.get(key):
             return self._rebound(written, step)
         with self._constants.recording() as requests:
@@ -47,7 +47,7 @@ class CallWriter:
         self._written[key] = _Written(call, self._signatures[step], requests)
         return call
 
-    def _rebound(self, written: _Written, step: Step) -> Call:
+    def _rebound(self, written: _Written, step: Step) -> KernelCall:
         call, old, new = written.call, written.signature, self._signatures[step]
         buffers = dict(zip(old.buffers, new.buffers, strict=True))
         literals = dict(zip(old.literals, new.literals, strict=True))

@@ -7,14 +7,15 @@ import numpy as np
 
 from tilewright.ir import Array, Builder, Node, ops
 from tilewright.targets.neuron.graph.bands import Banded
+from tilewright.targets.neuron.graph.kinds import POINTWISE, STRIDED
 from tilewright.targets.neuron.graph.parallel import Collective
-from tilewright.targets.neuron.plan import terms
-from tilewright.targets.neuron.plan.fusion import POINTWISE, STRIDED, Group, fuse
-from tilewright.targets.neuron.plan.ranges import hints, may_be_infinite
-from tilewright.targets.neuron.plan.steps import Step
-from tilewright.targets.neuron.plan.terms import Apply, Literal, Number, Result, Stored, Term
-from tilewright.targets.neuron.plan.views import Buffer, Layout, Role, View, on_device
-from tilewright.targets.neuron.plan.wishes import wishes
+from tilewright.targets.neuron.schedule import terms
+from tilewright.targets.neuron.schedule.fusion import Group, fuse
+from tilewright.targets.neuron.schedule.preferences import preferences
+from tilewright.targets.neuron.schedule.ranges import hints, may_be_infinite
+from tilewright.targets.neuron.schedule.steps import Step
+from tilewright.targets.neuron.schedule.terms import Apply, Literal, Number, Result, Stored, Term
+from tilewright.targets.neuron.schedule.views import Buffer, Layout, Role, View, on_device
 
 
 @dataclass
@@ -35,7 +36,7 @@ class _Scheduler:
     def __init__(self, banded: Banded, fuse_layers: bool) -> None:
         self.result = Schedule()
         graph, self._cores = banded.graph, banded.cores
-        self._wishes = wishes(graph, banded.outputs.values())
+        self._preferences = preferences(graph, banded.outputs.values())
         self._infinite = may_be_infinite(graph)
         self._hints = hints(graph, self._infinite)
         self._sources: dict[Hashable, Buffer] = {}
@@ -70,10 +71,10 @@ class _Scheduler:
         while role is Role.OUTPUT and isinstance(source.op, POINTWISE):
             source = source.inputs[0]
         moving = [axis for axis, size in enumerate(node.shape) if size > 1]
-        wished = self._wishes[node].rows if role is Role.INPUT and node in self._wishes else ()
+        preferred = self._preferences[node].rows if role is Role.INPUT and node in self._preferences else ()
         if role is Role.OUTPUT and isinstance(source.op, ops.Transpose) and source.rank == node.rank:
-            wished = (source.op.order.index(node.rank - 1),)
-        cut = max((axis + 1 for axis in wished if axis in moving), default=node.rank + 1)
+            preferred = (source.op.order.index(node.rank - 1),)
+        cut = max((axis + 1 for axis in preferred if axis in moving), default=node.rank + 1)
         if len(moving) > 1 and cut > moving[-1]:
             cut = moving[-1]
         elif cut > node.rank:
@@ -86,11 +87,11 @@ class _Scheduler:
             Buffer(label or node.layer, *matrix, dtype, role, node in self._infinite), node.shape
         )
 
-    def _wished(self, node: Node, otherwise: Layout | None = None) -> Layout:
-        wish = self._wishes.get(node)
-        if otherwise and not (wish and wish.firm):
+    def _preferred(self, node: Node, otherwise: Layout | None = None) -> Layout:
+        preference = self._preferences.get(node)
+        if otherwise and not (preference and preference.firm):
             return otherwise
-        return Layout.with_rows(wish.rows if wish else range(node.rank - 1), node.rank)
+        return Layout.with_rows(preference.rows if preference else range(node.rank - 1), node.rank)
 
     def _claim(self, node: Node, view: View | None) -> bool:
         """Have the node's producer write straight to this place, if it can."""
@@ -108,7 +109,7 @@ class _Scheduler:
     def _share_out(self, join: Node) -> None:
         assert isinstance(join.op, ops.Concat)
         if join not in self._homes:
-            self._homes[join] = self._allocate(join, self._wished(join))
+            self._homes[join] = self._allocate(join, self._preferred(join))
         starts = [0] * join.rank
         self._parts[join] = []
         for part in join.inputs:
@@ -155,15 +156,18 @@ class _Scheduler:
         rank = head.rank
         main = max(
             group.stored,
-            key=lambda node: (node in self._homes, node in self._wishes and self._wishes[node].firm),
+            key=lambda node: (
+                node in self._homes,
+                node in self._preferences and self._preferences[node].firm,
+            ),
         )
-        wanted = self._homes[main].layout if main in self._homes else self._wished(main)
+        wanted = self._homes[main].layout if main in self._homes else self._preferred(main)
         read = terms.largest_view(*(operands[:1] or results))
         match head.op:
             case ops.Conv() | ops.Pool():
                 return Layout.with_rows([rank - 1], rank)
             case ops.MatMul():
-                by_rows = rank - 1 not in wanted.rows and (main in self._homes or main in self._wishes)
+                by_rows = rank - 1 not in wanted.rows and (main in self._homes or main in self._preferences)
                 return Layout.with_rows(range(rank - 1) if by_rows else [rank - 1], rank)
             case ops.Scan(axis):
                 longest = sorted((a for a in range(rank) if a != axis), key=lambda a: head.shape[a])
@@ -174,7 +178,7 @@ class _Scheduler:
             ):
                 return read.layout
             case ops.Elementwise() | ops.Cast() if read and read.elements == head.type.size:
-                firm = main in self._wishes and self._wishes[main].firm
+                firm = main in self._preferences and self._preferences[main].firm
                 return wanted if firm and read.buffer.role is Role.INPUT else read.layout
             case ops.Elementwise() | ops.Cast():
                 return wanted
@@ -182,16 +186,16 @@ class _Scheduler:
 
     def _stored_layout(self, node: Node, head: Node, computed: Layout) -> Layout:
         if isinstance(head.op, Collective):
-            return head.op.layout(node.rank)
-        wished = self._wished(node, computed)
-        if isinstance(head.op, ops.Conv | ops.Pool) and node.rank - 1 in wished.rows:
+            return Layout.with_rows([head.op.axis], node.rank)
+        preferred = self._preferred(node, computed)
+        if isinstance(head.op, ops.Conv | ops.Pool) and node.rank - 1 in preferred.rows:
             return computed
-        return computed if set(wished.rows) == set(computed.rows) else wished
+        return computed if set(preferred.rows) == set(computed.rows) else preferred
 
     def _operand(self, anchor: Node, place: int) -> Term:
         operand = anchor.inputs[place]
         if isinstance(anchor.op, Collective):
-            return self._arranged(operand, anchor.op.layout(operand.rank))
+            return self._arranged(operand, Layout.with_rows([anchor.op.axis], operand.rank))
         if isinstance(anchor.op, ops.Gather) and place == 0:
             return self._arranged(operand, Layout((0,), (1,)))
         return self._term(operand, {})
@@ -240,7 +244,7 @@ class _Scheduler:
         if seen is not None:
             return seen
         term = self._term(source, {})
-        view = self._allocate(node, self._wished(node))
+        view = self._allocate(node, self._preferred(node))
         before = view.reshaped(source.shape)
         if before is None or _scatters(terms.largest_view(term), before):
             view = self._allocate(node, Layout.with_rows(range(node.rank - 1), node.rank))

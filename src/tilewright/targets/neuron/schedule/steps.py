@@ -6,9 +6,9 @@ from functools import cached_property
 
 from tilewright.ir import Node, Shape
 from tilewright.targets.neuron.graph.parallel import Collective
-from tilewright.targets.neuron.plan.ranges import Hint
-from tilewright.targets.neuron.plan.terms import Leaf, Stored, Term, leaves, walk
-from tilewright.targets.neuron.plan.views import Layout, View
+from tilewright.targets.neuron.schedule.ranges import Hint
+from tilewright.targets.neuron.schedule.terms import Leaf, Stored, Term, leaves, walk
+from tilewright.targets.neuron.schedule.views import Layout, View
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -1,0 +1,1 @@
+"""Prints the program, and holds the files that every exported package has."""

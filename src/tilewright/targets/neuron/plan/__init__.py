@@ -1,1 +1,0 @@
-"""Decides which kernels there are, and where each value lives."""
