@@ -52,7 +52,11 @@ def row_project(recipe: dict[str, Any], scratch: Path) -> Project:
     model.graph.initializer.extend(
         numpy_helper.from_array(np.asarray(value), name) for name, value in constants.items()
     )
-    config = {"Part": VEK280.platform, "AIEConfig": {"Iterations": 4}, "LayerDirectives": {"op": directives}}
+    config = {
+        "Part": "xilinx_vek280_base",
+        "AIEConfig": {"Iterations": 4},
+        "LayerDirectives": {"op": directives},
+    }
     design = aie4ml.from_onnx(model, config, output_dir=scratch, project_name="rows")
     design.write()
     codes = np.random.default_rng(0).integers(-128, 128, (4, recipe["rows"], recipe["width"]), np.int8)

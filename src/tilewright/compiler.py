@@ -139,7 +139,7 @@ def with_new_weights(
         raise Refusal("the artifact was calibrated", "Pass calibrate= with data for the new weights too.")
     source = read_source(model, options, example_inputs, calibrate)
     return _translate(
-        source, options, lambda graph, _: backend(options).reweigh(artifact.program, graph, options)
+        source, options, lambda graph, _: backend(options).rebind(artifact.program, graph, options)
     )
 
 

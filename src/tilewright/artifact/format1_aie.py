@@ -34,6 +34,12 @@ def mend(target: str, graph: Mapping[str, Any], sources: dict[str, str], arrays:
         arrays |= {name: _with_wide_rows(arrays[name], tables) for name in parameters}
 
 
+def upgrade_plan(plan: dict[str, Any]) -> None:
+    for value in plan["values"]:
+        for piece in value["pieces"]:
+            piece["pattern"] = piece.pop("walk")
+
+
 def _stack_faults(sources: Mapping[str, str]) -> Iterator[str]:
     """A stack has its address among the buffers', so no edit can make it larger."""
     for path, text in sources.items():

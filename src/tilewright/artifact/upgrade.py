@@ -33,6 +33,7 @@ def _from_format1(contents: Contents) -> None:
     format1.validate(contents.manifest, contents.plan, contents.graphs.values())
     if (target := contents.manifest["options"]["target"]) in format1.AIE_TARGETS:
         format1_aie.mend(target, contents.graphs["ir.json"], contents.sources, contents.arrays)
+        format1_aie.upgrade_plan(contents.plan)
     else:
         contents.sources, contents.plan = format1_neuron.mended(contents.sources, contents.plan)
 

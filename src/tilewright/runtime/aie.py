@@ -23,6 +23,7 @@ from tilewright.sim.adf.simulator import Simulator
 from tilewright.sim.adf.toolchain import find_compiler
 from tilewright.targets.aie.board.lanes import lane_bytes
 from tilewright.targets.aie.board.project import board_files
+from tilewright.targets.aie.board.workload import workload_of
 from tilewright.targets.aie.firmware import PACK, UNPACK, load_firmware, time_firmware
 from tilewright.targets.aie.plan import (
     FAULTS_FILE,
@@ -34,7 +35,6 @@ from tilewright.targets.aie.plan import (
     host_key,
     parameter_key,
 )
-from tilewright.targets.aie.workload import workload_of
 
 _log = logging.getLogger(__name__)
 
@@ -190,7 +190,7 @@ class AieExecutor:
         node = self._program.graph.nodes[value.node]
         found = np.zeros((calls, node.type.size), node.dtype.numpy)
         for piece in value.pieces:
-            places = piece.walk.indices()
+            places = piece.pattern.indices()
             sent = streams[_recorded_as(piece)]
             if piece.offset is not None:
                 kernel = self.netlist.nodes[piece.port.node]

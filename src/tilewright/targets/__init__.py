@@ -22,7 +22,7 @@ class Backend(Protocol):
     def lower(self, graph: Graph, options: Options) -> Program:
         """Plan the graph and emit its code."""
 
-    def reweigh(self, program: Program, graph: Graph, options: Options) -> Program:
+    def rebind(self, program: Program, graph: Graph, options: Options) -> Program:
         """The same sources with the constants of `graph`. Refuses if the sources would have to change."""
 
 

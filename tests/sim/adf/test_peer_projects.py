@@ -90,7 +90,7 @@ def test_results_are_exact(build, tmp_path):
 def test_cascades_and_memory_tiles_are_exact_on_both_generations(part, tmp_path):
     project, _, found, expected = run_case(dense_with_cascades, tmp_path, part=part)
     np.testing.assert_array_equal(found, expected)
-    assert project.device.platform == part
+    assert project.device.name in part
     assert project.netlist.shared_buffers
     assert sum(port.kind is PortKind.CASCADE for each in project.netlist.kernels for port in each.inputs) == 4
 

@@ -197,7 +197,7 @@ def test_new_weights_need_no_new_kernels_but_new_shapes_do():
 
     options = Options(target="trn2")
     program = neuron.lower(dense(3, 0), options)
-    (weights,) = neuron.reweigh(program, dense(3, 1), options).weights.values()
+    (weights,) = neuron.rebind(program, dense(3, 1), options).weights.values()
     np.testing.assert_array_equal(weights, normal(4, 3, seed=1))
     with pytest.raises(Refusal, match="different kernels"):
-        neuron.reweigh(program, dense(5, 0), options)
+        neuron.rebind(program, dense(5, 0), options)

@@ -62,5 +62,5 @@ def test_emitted_code_suits_every_release(case):
 
 def test_an_artifact_of_an_earlier_release_takes_new_weights():
     artifact = tilewright.load(Path(__file__).parents[2] / "artifact/stored/format1-ranks-inf2.twx").artifact
-    changed = neuron.reweigh(artifact.program, artifact.program.graph, artifact.options)
+    changed = neuron.rebind(artifact.program, artifact.program.graph, artifact.options)
     assert changed.summary.layers

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from tilewright.errors import Refusal, suggest
+from tilewright.hardware.aie.mmul import AIE_ML_SHAPES, AIE_MLV2_SHAPES, MmulShapes
 
 WORD_BYTES = 4
 """Every DMA address, step and length counts words of this size."""
@@ -42,7 +43,6 @@ class Device:
     name: str
     generation: str
     part: str
-    platform: str
     arch: int
     """The value of `__AIE_ARCH__`."""
     clock_mhz: float
@@ -50,6 +50,7 @@ class Device:
     rows: int
     macs_per_cycle: Mapping[tuple[str, str], int] = field(hash=False)
     """Dense multiply-accumulates per core, by the types of the operands, signed or not."""
+    mmul_shapes: MmulShapes = field(hash=False)
     load_bytes: int
     """Each of the two load ports and the store port; also the alignment of vectors that wide or wider."""
     table_row_bytes: int
@@ -144,7 +145,6 @@ VEK280 = Device(
     name="vek280",
     generation="AIE-ML",
     part="xcve2802-vsvh1760-2MP-e-S",
-    platform="xilinx_vek280_base",
     arch=20,
     clock_mhz=1250.0,
     columns=38,
@@ -157,6 +157,7 @@ VEK280 = Device(
         ("int32", "int16"): 32,
         ("bfloat16", "bfloat16"): 128,
     },
+    mmul_shapes=AIE_ML_SHAPES,
     load_bytes=32,
     table_row_bytes=16,
     vector_register_bits=12 * 512,
@@ -174,7 +175,6 @@ VEK385 = Device(
     name="vek385",
     generation="AIE-MLv2",
     part="xc2ve3858-ssva2112-2MP-e-S",
-    platform="vek385_base",
     arch=22,
     clock_mhz=1050.0,
     columns=36,
@@ -188,6 +188,7 @@ VEK385 = Device(
         ("bfloat16", "bfloat16"): 256,
         ("float8", "float8"): 512,
     },
+    mmul_shapes=AIE_MLV2_SHAPES,
     load_bytes=64,
     table_row_bytes=32,
     vector_register_bits=12 * 512,

@@ -24,11 +24,12 @@ def capabilities(options: Options) -> "Capabilities":
 
 
 def unsupported(graph: Graph, options: Options) -> list[Problem]:
-    from tilewright.targets.aie.partition import partition, prepared
+    from tilewright.targets.aie.families.rewrites import legalize
+    from tilewright.targets.aie.partition.layers import partition
 
     device = device_named(options.target)
     try:
-        partition(prepared(graph, device), device)
+        partition(legalize(graph), device)
     except Refusal as refusal:
         return list(refusal.problems)
     return []
@@ -40,7 +41,7 @@ def lower(graph: Graph, options: Options) -> Program:
     return lowering.lower(graph, options)
 
 
-def reweigh(program: Program, graph: Graph, options: Options) -> Program:
+def rebind(program: Program, graph: Graph, options: Options) -> Program:
     from tilewright.targets.aie import lowering
 
-    return lowering.reweigh(program, graph, options)
+    return lowering.rebind(program, graph, options)

@@ -9,8 +9,8 @@ import msgspec
 from tilewright import records
 from tilewright.errors import Refusal
 from tilewright.hardware.aie.netlist import Endpoint, Netlist
-from tilewright.targets.aie.board.lanes import Replay
-from tilewright.targets.aie.walk import Walk
+from tilewright.targets.aie.model.access import AccessPattern
+from tilewright.targets.aie.model.replay import Replay
 
 VERSION = 1
 TEST_CALLS = 4
@@ -26,7 +26,7 @@ class Piece:
     """The part of a value that one kernel makes."""
 
     port: Endpoint
-    walk: Walk
+    pattern: AccessPattern
     offset: int | None = None
     """Where it lies in the kernel's object, if it stays there and so has no port."""
 

@@ -36,7 +36,7 @@ def lower(graph: Graph, options: Options) -> Program:
     return lower(graph, options)
 
 
-def reweigh(program: Program, graph: Graph, options: Options) -> Program:
+def rebind(program: Program, graph: Graph, options: Options) -> Program:
     from tilewright.targets.neuron.lowering import lower
 
     choices = records.convert(program.plan, Plan).choices

@@ -7,7 +7,8 @@ from support.aie import assert_exact, graph_of, random_values, requantize
 from tilewright.hardware.aie.devices import VEK280
 from tilewright.ir import Builder, DType, interpreter, ops
 from tilewright.ir.ops import Reduction, Window
-from tilewright.targets.aie.partition import partition, prepared
+from tilewright.targets.aie.families.rewrites import legalize
+from tilewright.targets.aie.partition.layers import partition
 from tilewright.targets.aie.plan import Plan
 
 I8, U8, I16, BF16, F32 = DType.I8, DType.U8, DType.I16, DType.BF16, DType.F32
@@ -137,7 +138,7 @@ def test_windows_that_no_kernel_slides_become_ones_that_fit_a_tile():
     ]
     graph = graph_of(*outputs)
     inputs = {name: random_values(n.rng, x.dtype, x.shape) for name, x in graph.inputs.items()}
-    rewritten = prepared(graph, VEK280)
+    rewritten = legalize(graph)
     np.testing.assert_equal(interpreter.run(rewritten, inputs), interpreter.run(graph, inputs))
     for layer in partition(rewritten, VEK280).layers:
         assert any(split.memory <= VEK280.tile_bytes for split in layer.splits(16)), layer.name

@@ -1,24 +1,9 @@
 """What the data movers do for each PLIO."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-
-import numpy as np
-from numpy.typing import NDArray
 
 from tilewright.hardware.aie.netlist import Endpoint, Netlist
-
-
-@dataclass(frozen=True)
-class Replay:
-    """A mover sends each group of so many bytes this many times, so that the host packs it only once."""
-
-    group_bytes: int
-    times: int
-
-    def stream(self, packed: NDArray[np.uint8]) -> NDArray[np.uint8]:
-        """What the mover makes of the host's bytes."""
-        return np.repeat(packed.reshape(-1, self.group_bytes), self.times, axis=0).ravel()
+from tilewright.targets.aie.model.replay import Replay
 
 
 def lane_bytes(netlist: Netlist, replays: Mapping[str, Replay]) -> dict[str, int]:

@@ -7,7 +7,7 @@ from typing import Literal
 
 from tilewright.hardware.aie.devices import Device
 from tilewright.hardware.aie.netlist import Netlist, Plio
-from tilewright.targets.aie.emit.text import indented
+from tilewright.targets.aie.model.text import indented
 
 BURST_BYTES = 4096
 """As `kBurstLines` in movers.h: the most that one AXI burst may carry."""

@@ -8,10 +8,11 @@ from tilewright.artifact.program import Program
 from tilewright.hardware.aie.devices import Device
 from tilewright.hardware.aie.netlist import Netlist
 from tilewright.ir import Node
-from tilewright.targets.aie.board.lanes import Replay, lane_bytes
+from tilewright.targets.aie.board.lanes import lane_bytes
 from tilewright.targets.aie.board.movers import Mover, hls_files, movers_of
 from tilewright.targets.aie.board.packaging import makefile
-from tilewright.targets.aie.emit.text import indented, quoted
+from tilewright.targets.aie.model.replay import Replay
+from tilewright.targets.aie.model.text import indented, quoted
 from tilewright.targets.aie.plan import Plan, host_key
 
 _BEAT_BYTES = 16

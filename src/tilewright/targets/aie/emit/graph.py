@@ -6,7 +6,7 @@ from itertools import groupby
 
 from tilewright.hardware.aie.netlist import Endpoint, Kernel, Netlist, Port, PortKind, SharedBuffer
 from tilewright.hardware.aie.tiling import Tiling
-from tilewright.targets.aie.emit.text import indented
+from tilewright.targets.aie.model.text import indented
 
 GRAPH_CLASS = "Model"
 

@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Iterable
-from importlib.resources import files
 
 from tilewright.ir import DType
-from tilewright.targets.aie.bundles import Inside
-from tilewright.targets.aie.emit.text import indented
-from tilewright.targets.aie.family import (
+from tilewright.targets.aie.allocation.kernel_types import KernelType
+from tilewright.targets.aie.families import header_text
+from tilewright.targets.aie.model.layer import (
     ALIGNMENT,
     C_TYPES,
     CascadeIn,
@@ -15,13 +14,14 @@ from tilewright.targets.aie.family import (
     Constant,
     Expression,
     Firing,
-    Parameter,
     Read,
     Scratch,
+    TemplateArgument,
     TypeName,
     Write,
 )
-from tilewright.targets.aie.kernel_types import KernelType
+from tilewright.targets.aie.model.text import indented
+from tilewright.targets.aie.routing.bundles import Inside
 
 
 def kernel_files(types: Iterable[KernelType]) -> dict[str, str]:
@@ -42,7 +42,7 @@ def kernel_files(types: Iterable[KernelType]) -> dict[str, str]:
     found["kernels.h"] = "\n".join(declarations) + "\n"
     while pending:
         if (path := f"kernels/{(header := pending.pop())}") not in found:
-            found[path] = (files("tilewright.targets.aie.families") / header).read_text("utf-8")
+            found[path] = header_text(header)
             pending += re.findall(r'^#include "(\w+\.h)"', found[path], re.MULTILINE)
     return found
 
@@ -122,7 +122,7 @@ def _listed(head: str, items: list[str], tail: str) -> list[str]:
     return (head + f",\n{' ' * len(head)}".join(items) + tail).split("\n")
 
 
-def _member(name: str, value: Parameter) -> str:
+def _member(name: str, value: TemplateArgument) -> str:
     match value:
         case DType():
             return f"using {name} = {C_TYPES[value]};"

@@ -5,12 +5,12 @@ from importlib.resources import files
 
 from tilewright.hardware.aie.devices import Device
 from tilewright.hardware.aie.netlist import Netlist
-from tilewright.targets.aie.design import Design
+from tilewright.targets.aie.allocation.design import Design
 from tilewright.targets.aie.emit.graph import GRAPH_CLASS, graph_header
 from tilewright.targets.aie.emit.kernels import kernel_files
-from tilewright.targets.aie.emit.text import identifier, indented, quoted
+from tilewright.targets.aie.emit.summary import mapping_in_words
+from tilewright.targets.aie.model.text import identifier, indented, quoted
 from tilewright.targets.aie.plan import TEST_CALLS, WEIGHTS_FILE
-from tilewright.targets.aie.summary import mapping_in_words
 
 _APP = """\
 // The graph, and the program that drives it under x86simulator and aiesimulator.

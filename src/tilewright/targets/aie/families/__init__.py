@@ -1,13 +1,38 @@
-"""The operator families. Each module with a `claim` function is one; `family.py` has the interface."""
+"""The operator families. `model/layer.py` has their interface."""
 
-import importlib
-import pkgutil
-from functools import cache
-from types import ModuleType
+from importlib.resources import files
+
+from tilewright.targets.aie.families.conv import layer as conv
+from tilewright.targets.aie.families.dense import gemm
+from tilewright.targets.aie.families.dense import layer as dense
+from tilewright.targets.aie.families.elementwise import layer as elementwise
+from tilewright.targets.aie.families.matmul import layer as matmul
+from tilewright.targets.aie.families.norm import layer as norm
+from tilewright.targets.aie.families.pool import layer as pool
+from tilewright.targets.aie.families.reduction import layer as reduction
+from tilewright.targets.aie.families.scan import layer as scan
+from tilewright.targets.aie.families.softmax import layer as softmax
+from tilewright.targets.aie.families.transpose import layer as transpose
+from tilewright.targets.aie.families.views import layer as views
+from tilewright.targets.aie.model.layer import Family
+
+FAMILIES: tuple[Family, ...] = (
+    conv,
+    dense,
+    gemm,
+    elementwise,
+    matmul,
+    norm,
+    pool,
+    reduction,
+    scan,
+    softmax,
+    transpose,
+    views,
+)
 
 
-@cache
-def all_families() -> tuple[ModuleType, ...]:
-    names = sorted(module.name for module in pkgutil.iter_modules(__path__))
-    modules = (importlib.import_module(f"{__name__}.{name}") for name in names)
-    return tuple(module for module in modules if hasattr(module, "claim"))
+def header_text(name: str) -> str:
+    """A C++ header of a family or of `common/`. In an emitted project they share one folder."""
+    own = files(__package__) / name.removesuffix(".h") / name
+    return (own if own.is_file() else files(__package__) / "common" / name).read_text("utf-8")

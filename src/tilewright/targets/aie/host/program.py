@@ -7,11 +7,11 @@ from itertools import groupby
 import numpy as np
 
 from tilewright.ir import Array, Graph, Node, in_order, op_name, ops
-from tilewright.targets.aie.board.lanes import Replay
-from tilewright.targets.aie.emit.text import indented, quoted
 from tilewright.targets.aie.host.stages import HOST_TYPES, is_port_conversion, stage
-from tilewright.targets.aie.routing.views import is_alias
-from tilewright.targets.aie.walk import Loop, Walk
+from tilewright.targets.aie.model.access import AccessPattern, Loop
+from tilewright.targets.aie.model.replay import Replay
+from tilewright.targets.aie.model.text import indented, quoted
+from tilewright.targets.aie.model.views import is_alias
 
 _PREAMBLE = """\
 // The host's share of the model. The simulator and a board's host program both call these two functions.
@@ -33,7 +33,7 @@ class HostStream:
     """What one PLIO carries. Output that nothing needs has no value."""
 
     value: Node | None
-    walk: Walk
+    pattern: AccessPattern
     replay: Replay | None = None
 
 
@@ -107,14 +107,14 @@ class _Function:
 
     def transfer(self, verb: str, streams: Sequence[HostStream]) -> None:
         def kind(numbered: tuple[int, HostStream]) -> tuple[Node | None, int, int]:
-            walk = _in_runs(numbered[1].walk)
-            return numbered[1].value, len(walk.shape), len(walk.loops)
+            pattern = _in_runs(numbered[1].pattern)
+            return numbered[1].value, len(pattern.shape), len(pattern.loops)
 
         for (value, rank, depth), group in groupby(enumerate(streams), kind):
             if value is not None:
                 numbers, members = zip(*group, strict=True)
                 table = f"walks{numbers[0]}"
-                rows = [f"{_walk(_in_runs(stream.walk))}," for stream in members]
+                rows = [f"{_pattern(_in_runs(stream.pattern))}," for stream in members]
                 self.setup += [f"static const Walk<{rank}, {depth}> {table}[] = {{", *indented(rows), "};"]
                 self.body.append(
                     f"{verb}({self.names[value]}, {table}, {len(members)}, streams + {numbers[0]}, call);"
@@ -141,16 +141,16 @@ class _Function:
         return f"static_cast<const {kind}*>(constants[{len(self.program.constants) - 1}])"
 
 
-def _in_runs(walk: Walk) -> Walk:
-    """The walk, ending in a loop of single steps along the last axis."""
-    walk, last = walk.simplified(), len(walk.shape) - 1
-    if walk.loops and walk.loops[-1][:2] == (last, 1):
-        return walk
-    return Walk(walk.shape, walk.start, (*walk.loops, Loop(last, 1, 1)))
+def _in_runs(pattern: AccessPattern) -> AccessPattern:
+    """The pattern, ending in a loop of single steps along the last axis."""
+    pattern, last = pattern.simplified(), len(pattern.shape) - 1
+    if pattern.loops and pattern.loops[-1][:2] == (last, 1):
+        return pattern
+    return AccessPattern(pattern.shape, pattern.start, (*pattern.loops, Loop(last, 1, 1)))
 
 
-def _walk(walk: Walk) -> str:
+def _pattern(pattern: AccessPattern) -> str:
     def braced(items: Iterable[object]) -> str:
         return "{" + ", ".join(map(str, items)) + "}"
 
-    return braced([braced(walk.shape), braced(walk.start), braced(map(braced, walk.loops))])
+    return braced([braced(pattern.shape), braced(pattern.start), braced(map(braced, pattern.loops))])

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from tilewright.ir import DType, Node, Overflow, Rounding, Shape, ops
 from tilewright.ir.ops import Fn, Reduction
-from tilewright.targets.aie.emit.text import indented
+from tilewright.targets.aie.model.text import indented
 
 HOST_TYPES = {
     DType.BOOL: "uint8_t",

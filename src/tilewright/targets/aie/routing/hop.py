@@ -16,9 +16,9 @@ from tilewright.hardware.aie.devices import Device
 from tilewright.hardware.aie.netlist import Endpoint
 from tilewright.hardware.aie.tiling import Tiling
 from tilewright.ir import Node, Shape
-from tilewright.targets.aie.board.lanes import Replay
+from tilewright.targets.aie.model.access import AccessPattern, Box, Loop, Unreachable, reshape_groups
+from tilewright.targets.aie.model.replay import Replay
 from tilewright.targets.aie.routing.tilings import tiling_for
-from tilewright.targets.aie.walk import Box, Loop, Unreachable, Walk, reshape_groups
 
 
 class Overfull(Unreachable):
@@ -29,21 +29,21 @@ class Overfull(Unreachable):
 class Stream:
     """Elements in order. It leaves a kernel, enters kernels, comes from the host, or joins two hops."""
 
-    walk: Walk
+    pattern: AccessPattern
     firings: int = 0
     """Of the kernels at its end; 0 if it has none, and so can be cut anywhere."""
     source: Endpoint | None = None
     sinks: list[Endpoint] = field(default_factory=list)
     host_value: Node | None = None
     replay: Replay | None = None
-    """How the PL repeats what the host packs along `walk`."""
+    """How the PL repeats what the host packs along `pattern`."""
 
 
 class End(NamedTuple):
-    """A stream, with its walk as seen from the tensor that a hop stores."""
+    """A stream, with its pattern as seen from the tensor that a hop stores."""
 
     stream: Stream
-    walk: Walk
+    pattern: AccessPattern
 
 
 class Port(NamedTuple):
@@ -64,15 +64,21 @@ class Buffer:
 
 def in_one_shape(writers: Sequence[End], readers: Sequence[End]) -> tuple[list[End], list[End]]:
     """Both sides in the same coordinates. Raises Unreachable."""
-    written, read = writers[0].walk.shape, readers[0].walk.shape
+    written, read = writers[0].pattern.shape, readers[0].pattern.shape
     groups = reversed(reshape_groups(written, read))
     coarse = tuple(prod(written[axis] for axis in ours) for ours, _ in groups)
     failure = None
     for shape in dict.fromkeys([written, (1, *written), read, coarse]):
         try:
             return (
-                [End(stream, walk.reshaped(shape, reading=False).simplified()) for stream, walk in writers],
-                [End(stream, walk.reshaped(shape, reading=True).simplified()) for stream, walk in readers],
+                [
+                    End(stream, pattern.reshaped(shape, reading=False).simplified())
+                    for stream, pattern in writers
+                ],
+                [
+                    End(stream, pattern.reshaped(shape, reading=True).simplified())
+                    for stream, pattern in readers
+                ],
             )
         except Unreachable as error:
             failure = failure or error
@@ -97,8 +103,8 @@ def hop(
 
 
 def _needs(writers: Sequence[End], reader: End) -> frozenset[int]:
-    box = reader.walk.box
-    needed = frozenset(n for n, writer in enumerate(writers) if writer.walk.box.meets(box))
+    box = reader.pattern.box
+    needed = frozenset(n for n, writer in enumerate(writers) if writer.pattern.box.meets(box))
     if not needed:
         raise Unreachable("a stream would carry nothing but padding")
     return needed
@@ -119,29 +125,31 @@ def _components(writers: Sequence[End], readers: Sequence[End]) -> Iterator[tupl
 def _most_chunks(writers: list[End], readers: list[End]) -> int:
     """Into how many parts the outermost loop can be cut, so that each part is written and then read."""
     ends = [*writers, *readers]
-    if not all(end.walk.loops for end in ends) or not any(end.stream.firings for end in ends):
+    if not all(end.pattern.loops for end in ends) or not any(end.stream.firings for end in ends):
         return 1
-    outer = [end.walk.loops[0] for end in ends]
+    outer = [end.pattern.loops[0] for end in ends]
     axis, span = outer[0].axis, outer[0].step * outer[0].trips
     if not span or any((loop.axis, loop.step * loop.trips) != (axis, span) for loop in outer):
         return 1
-    if any(axis in end.walk.zeroed for end in readers):
+    if any(axis in end.pattern.zeroed for end in readers):
         return 1
     chunks = gcd(*(loop.trips for loop in outer), *(end.stream.firings for end in ends))
-    filled = Box.around(end.walk.box for end in _cut(writers, chunks))
-    taken = Box.around(end.walk.box for end in _cut(readers, chunks))
+    filled = Box.around(end.pattern.box for end in _cut(writers, chunks))
+    taken = Box.around(end.pattern.box for end in _cut(readers, chunks))
     inside = filled.low[axis] <= taken.low[axis] and taken.high[axis] <= filled.high[axis]
     return chunks if inside and filled.extents[axis] <= span // chunks else 1
 
 
 def _cut(ends: Sequence[End], chunks: int) -> list[End]:
-    """The first of `chunks` parts of each walk."""
+    """The first of `chunks` parts of each pattern."""
     if chunks == 1:
         return list(ends)
     parts = []
-    for stream, walk in ends:
-        axis, step, trips = walk.loops[0]
-        parts.append(End(stream, replace(walk, loops=(Loop(axis, step, trips // chunks), *walk.loops[1:]))))
+    for stream, pattern in ends:
+        axis, step, trips = pattern.loops[0]
+        parts.append(
+            End(stream, replace(pattern, loops=(Loop(axis, step, trips // chunks), *pattern.loops[1:])))
+        )
     return parts
 
 
@@ -154,12 +162,12 @@ def _buffers(
         if max(len(needed), len(members)) > dma.channels:
             raise Overfull(f"one reader needs {len(needed)} streams, and a memory tile takes {dma.channels}")
         sources = [writers[n] for n in sorted(needed)]
-        region = Box.around(end.walk.box for end in sources)
+        region = Box.around(end.pattern.box for end in sources)
         size = region.volume * bits // 8
         if size * halves > device.memory_tile_bytes:
             raise Overfull(f"{size:,} bytes must be held at once, more than a memory tile's")
         sides = [
-            tuple(Port(stream, *tiling_for(walk, region, bits, dma)) for stream, walk in side)
+            tuple(Port(stream, *tiling_for(pattern, region, bits, dma)) for stream, pattern in side)
             for side in (sources, members)
         ]
         for pool in range(dma.pools):

@@ -11,12 +11,12 @@ from math import gcd, lcm, prod
 from tilewright.counting import ceil_div, round_up
 from tilewright.hardware.aie.devices import WORD_BYTES, Device
 from tilewright.ir import Builder, Node, Shape, ops
-from tilewright.targets.aie.board.lanes import Replay
-from tilewright.targets.aie.family import BUFFER_GRAIN
-from tilewright.targets.aie.partition import Source
+from tilewright.targets.aie.model.access import AccessPattern, Box, Unreachable
+from tilewright.targets.aie.model.layer import BUFFER_GRAIN
+from tilewright.targets.aie.model.replay import Replay
+from tilewright.targets.aie.model.views import beneath, is_alias
+from tilewright.targets.aie.partition.layers import Source
 from tilewright.targets.aie.routing.hop import Buffer, End, Overfull, Stream, hop, in_one_shape
-from tilewright.targets.aie.routing.views import beneath, is_alias
-from tilewright.targets.aie.walk import Box, Unreachable, Walk
 
 _SLAB_COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48)
 
@@ -61,7 +61,7 @@ class Router:
         return distinct > self.device.memory_dma.channels or any(map(self._is_crowded, source.parts))
 
     def _route(self, source: Source, readers: Sequence[Stream], *, whole: bool, delays: int) -> Route:
-        ends = [End(stream, stream.walk.simplified()) for stream in readers]
+        ends = [End(stream, stream.pattern.simplified()) for stream in readers]
         if source.on_host:
             return self._from_host(source.value, ends)
         before, writers = self._writers(source)
@@ -100,9 +100,9 @@ class Router:
         *,
         whole: bool,
     ) -> Route:
-        writers, readers = in_one_shape(writers, [End(s, beneath(walk, views)) for s, walk in readers])
-        by_walk = {(walk, stream.firings): stream for stream, walk in writers if stream.source}
-        pairs = [(by_walk.get((walk, stream.firings)), stream) for stream, walk in readers]
+        writers, readers = in_one_shape(writers, [End(s, beneath(pattern, views)) for s, pattern in readers])
+        by_pattern = {(pattern, stream.firings): stream for stream, pattern in writers if stream.source}
+        pairs = [(by_pattern.get((pattern, stream.firings)), stream) for stream, pattern in readers]
         direct = tuple((writer, reader) for writer, reader in pairs if writer)
         if len(direct) == len(readers) and not (whole and direct[0][0].firings > 1):
             return Route(direct=direct)
@@ -112,12 +112,12 @@ class Router:
         self, source: Source, writers: Sequence[End], readers: Sequence[End], *, whole: bool, delays: int = 0
     ) -> Route:
         value = source.value
-        shape, zeroed = readers[0].walk.shape, frozenset().union(*(end.walk.zeroed for end in readers))
-        wanted = Box.around(end.walk.box for end in readers if end.walk.shape == shape)
-        plain = [End(stream, replace(walk, zeroed=frozenset())) for stream, walk in readers]
+        shape, zeroed = readers[0].pattern.shape, frozenset().union(*(end.pattern.zeroed for end in readers))
+        wanted = Box.around(end.pattern.box for end in readers if end.pattern.shape == shape)
+        plain = [End(stream, replace(pattern, zeroed=frozenset())) for stream, pattern in readers]
         # Padding in the first hop takes fewest descriptors; in the second, it suits every view.
         layouts = [(shape, _in_words(wanted, value), zeroed, plain)] * all(
-            e.walk.shape == shape for e in readers
+            e.pattern.shape == shape for e in readers
         )
         layouts += [
             (each, _in_words(Box.whole(each), value), frozenset(), list(readers))
@@ -132,11 +132,13 @@ class Router:
             misfits = 0
             for slabs in self._slabbings(shape, box, value, WORD_BYTES):
                 try:
-                    first = [End(Stream(walk), replace(walk, zeroed=zeros).simplified()) for walk in slabs]
+                    first = [
+                        End(Stream(pattern), replace(pattern, zeroed=zeros).simplified()) for pattern in slabs
+                    ]
                     route = self._link(value, writers, source.views, first, whole=False)
                     middle = _as_written(first)
                     for _ in range(delays):
-                        following = _as_written([End(Stream(walk), walk) for walk in slabs])
+                        following = _as_written([End(Stream(pattern), pattern) for pattern in slabs])
                         route = route.then(self._link(value, middle, (), following, whole=True))
                         middle = following
                     return route.then(self._link(value, middle, (), last, whole=whole))
@@ -150,16 +152,16 @@ class Router:
 
     def _from_host(self, value: Node, readers: Sequence[End]) -> Route:
         """The host permutes and pads. Elements that are read more than once are repeated by a memory tile."""
-        if _disjoint([walk for _, walk in readers]):
-            return Route(direct=tuple((Stream(walk, host_value=value), s) for s, walk in readers))
-        shape = readers[0].walk.shape
-        readers = [End(stream, walk.reshaped(shape, reading=True)) for stream, walk in readers]
-        box = _in_words(Box.around(walk.box for _, walk in readers), value)
-        plain = [End(stream, replace(walk, zeroed=frozenset())) for stream, walk in readers]
+        if _disjoint([pattern for _, pattern in readers]):
+            return Route(direct=tuple((Stream(pattern, host_value=value), s) for s, pattern in readers))
+        shape = readers[0].pattern.shape
+        readers = [End(stream, pattern.reshaped(shape, reading=True)) for stream, pattern in readers]
+        box = _in_words(Box.around(pattern.box for _, pattern in readers), value)
+        plain = [End(stream, replace(pattern, zeroed=frozenset())) for stream, pattern in readers]
         failure = Unreachable("the input cannot be cut into streams")
         for slabs in self._slabbings(shape, box, value, BUFFER_GRAIN):
             try:
-                writers = [End(Stream(walk, host_value=value), walk) for walk in slabs]
+                writers = [End(Stream(pattern, host_value=value), pattern) for pattern in slabs]
                 return self._link(value, writers, (), plain, whole=False)
             except Unreachable as error:
                 failure = error
@@ -168,7 +170,7 @@ class Router:
     def _writers(self, source: Source) -> tuple[Route, list[End]]:
         """The streams that fill the tensor beneath a source's views. A Concat's parts lie side by side."""
         if not source.parts:
-            return Route(), [End(stream, stream.walk) for stream in self.written[source.base]]
+            return Route(), [End(stream, stream.pattern) for stream in self.written[source.base]]
         joined = source.base
         assert isinstance(joined.op, ops.Concat)
         axis = joined.op.axis
@@ -179,9 +181,11 @@ class Router:
                 relay = relay_all or (self.funnels and bool(part.parts))
                 before, ends = self._part(part, None if part is parts[-1] else axis, relay=relay)
                 shift = [offset if each == axis else 0 for each in range(joined.rank)]
-                writers += [End(stream, walk.moved(shift, joined.shape)) for stream, walk in ends]
+                writers += [End(stream, pattern.moved(shift, joined.shape)) for stream, pattern in ends]
                 route, offset = route.then(before), offset + part.value.shape[axis]
-            if Box.around(end.walk.box for end in writers).volume == sum(end.walk.volume for end in writers):
+            if Box.around(end.pattern.box for end in writers).volume == sum(
+                end.pattern.volume for end in writers
+            ):
                 return route, writers
         raise Unreachable("the parts of the concatenation are not whole 32-bit words")
 
@@ -193,8 +197,8 @@ class Router:
         before, writers = (Route(), []) if part.on_host else self._writers(part)
         if writers and not relay and all(map(is_alias, part.views)):
             try:
-                ends = [End(s, walk.reshaped(value.shape, reading=False)) for s, walk in writers]
-                if tight_axis is None or not any(walk.leaves(tight_axis) for _, walk in ends):
+                ends = [End(s, pattern.reshaped(value.shape, reading=False)) for s, pattern in writers]
+                if tight_axis is None or not any(pattern.leaves(tight_axis) for _, pattern in ends):
                     return before, ends
             except Unreachable:
                 pass
@@ -208,15 +212,17 @@ class Router:
         box = _in_words(Box.whole(value.shape), value)
         failure = Unreachable("the tensor cannot be cut into streams")
         for slabs in self._slabbings(value.shape, box, value, WORD_BYTES if writers else BUFFER_GRAIN):
-            if Box.around(walk.box for walk in slabs) == box:
-                ends = [End(Stream(walk, host_value=None if writers else value), walk) for walk in slabs]
+            if Box.around(pattern.box for pattern in slabs) == box:
+                ends = [
+                    End(Stream(pattern, host_value=None if writers else value), pattern) for pattern in slabs
+                ]
                 try:
                     return self._link(value, writers, views, ends, whole=False) if writers else Route(), ends
                 except Unreachable as error:
                     failure = error
         raise failure
 
-    def _slabbings(self, shape: Shape, box: Box, value: Node, grain: int) -> Iterator[list[Walk]]:
+    def _slabbings(self, shape: Shape, box: Box, value: Node, grain: int) -> Iterator[list[AccessPattern]]:
         """Ways to cut a box into slabs that are multiples of `grain` bytes, those that keep pace first."""
         itemsize, last = value.dtype.itemsize, len(shape) - 1
         enough = ceil_div(box.volume * itemsize, self.interval * self.device.stream_bytes)
@@ -237,17 +243,17 @@ class Router:
                 slabs = [part for slab in slabs for part in _sliced(slab, axis, count, itemsize, grain)]
             if (key := tuple(slabs)) not in seen:
                 seen.add(key)
-                yield [Walk.over(shape, slab).simplified() for slab in slabs]
+                yield [AccessPattern.over(shape, slab).simplified() for slab in slabs]
 
 
 def replayed(value: Node, readers: Sequence[Stream]) -> Route:
-    """Each reader's walk has one loop of step 0. The host leaves it out, and a mover in the PL runs it."""
+    """Each reader's pattern has one loop of step 0. The host leaves it out, and a mover in the PL runs it."""
     direct = []
     for reader in readers:
-        loops = reader.walk.loops
+        loops = reader.pattern.loops
         again = next(n for n, loop in enumerate(loops) if loop.step == 0)
         group = prod(loop.trips for loop in loops[again + 1 :]) * value.dtype.itemsize
-        once = replace(reader.walk, loops=loops[:again] + loops[again + 1 :]).simplified()
+        once = replace(reader.pattern, loops=loops[:again] + loops[again + 1 :]).simplified()
         replay = Replay(group, loops[again].trips) if loops[again].trips > 1 else None
         direct.append((Stream(once, host_value=value, replay=replay), reader))
     return Route(direct=tuple(direct))
@@ -279,7 +285,7 @@ def _sliced(box: Box, axis: int, count: int, itemsize: int, grain: int) -> Itera
 
 
 def _as_written(ends: Sequence[End]) -> list[End]:
-    return [End(stream, stream.walk) for stream, _ in ends]
+    return [End(stream, stream.pattern) for stream, _ in ends]
 
 
 def _with(values: Shape, axis: int, value: int) -> Shape:
@@ -292,13 +298,13 @@ def _in_words(box: Box, value: Node) -> Box:
     return Box(box.low, _with(box.high, len(box.high) - 1, box.low[-1] + length))
 
 
-def _disjoint(walks: Sequence[Walk]) -> bool:
+def _disjoint(patterns: Sequence[AccessPattern]) -> bool:
     """Whether no element is on two of these streams, or twice on one."""
-    if any(walk.repeats for walk in walks):
+    if any(pattern.repeats for pattern in patterns):
         return False
-    boxes = [walk.box for walk in walks]
-    same_shape = len({walk.shape for walk in walks}) == 1
+    boxes = [pattern.box for pattern in patterns]
+    same_shape = len({pattern.shape for pattern in patterns}) == 1
     if same_shape and not any(box.meets(other) for n, box in enumerate(boxes) for other in boxes[:n]):
         return True
-    indices = [index for walk in walks for index in walk.indices().tolist() if index >= 0]
+    indices = [index for pattern in patterns for index in pattern.indices().tolist() if index >= 0]
     return len(indices) == len(set(indices))

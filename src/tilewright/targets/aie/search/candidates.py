@@ -2,27 +2,26 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 from math import prod
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewright.counting import ceil_div
 from tilewright.hardware.aie.devices import Device
-from tilewright.targets.aie.estimate import fill_cycles
-from tilewright.targets.aie.family import RESERVED_BYTES, Layer, Split
-from tilewright.targets.aie.fusion import PROGRAM_SHARE
-from tilewright.targets.aie.walk import Walk
+from tilewright.targets.aie.costs.pipeline import fill_cycles
+from tilewright.targets.aie.model.access import AccessPattern
+from tilewright.targets.aie.model.layer import RESERVED_BYTES, Layer, Split
+from tilewright.targets.aie.placement.footprint import area
+from tilewright.targets.aie.routing.fusion import PROGRAM_SHARE
 
 Numbers = NDArray[np.float64]
 
 
 class Streams(NamedTuple):
-    """The streams of one operand or of the result: the first one's walk, and how many there are."""
+    """The streams of one operand or of the result: the first one's pattern, and how many there are."""
 
-    walk: Walk
+    pattern: AccessPattern
     streams: int
 
 
@@ -41,7 +40,7 @@ class Candidates:
         self.firings = np.array([split.firings for split in splits], float)
         self.interval = self.period * self.firings
         self.tiles = np.array([split.tiles for split in splits], float)
-        self.area = np.array([split.copies * _area(split.chains, split.length, device) for split in splits])
+        self.area = np.array([split.copies * area(split.chains, split.length, device) for split in splits])
         self.fill = np.array([fill_cycles(split) for split in splits], float)
         self.transfer = np.array([max(s.reads) + max(s.writes) for s in splits]) / device.stream_bytes / 2
         self.streams = np.array([s.copies * (s.length + 1.5 * s.chains) for s in splits])
@@ -64,24 +63,26 @@ class Candidates:
             reads: list[Streams] = []
             for value in layer.inputs:
                 ours, east, north = (
-                    {r.walk for r in k.reads if r.value is value} for k in (first, last, beside)
+                    {r.pattern for r in k.reads if r.value is value} for k in (first, last, beside)
                 )
-                walk = next(
-                    read.walk for read in (*first.reads, *last.reads, *beside.reads) if read.value is value
+                pattern = next(
+                    read.pattern for read in (*first.reads, *last.reads, *beside.reads) if read.value is value
                 )
                 count = max(len(ours), 1) * split.copies
                 count *= (split.length if east != ours else 1) * (split.chains if north != ours else 1)
-                reads.append(Streams(walk, split.read_streams[len(reads)] if split.read_streams else count))
-            writes = Streams(last.writes[0].walk, len(last.writes) * split.copies * split.chains)
+                reads.append(
+                    Streams(pattern, split.read_streams[len(reads)] if split.read_streams else count)
+                )
+            writes = Streams(last.writes[0].pattern, len(last.writes) * split.copies * split.chains)
             self._probes[index] = Probe(tuple(reads), writes)
         return self._probes[index]
 
 
-class Pattern(NamedTuple):
-    """A stream's walk, boiled down to numbers that can be compared between two layers."""
+class Signature(NamedTuple):
+    """A stream's pattern, boiled down to numbers that can be compared between two layers."""
 
     order: int
-    """Equal for walks that visit the elements in the same order."""
+    """Equal for patterns that visit the elements in the same order."""
     span: int
     """The elements that the outermost loop passes over, or 0 if its steps overlap."""
     trips: int
@@ -91,37 +92,19 @@ class Pattern(NamedTuple):
     streams: int
 
 
-def pattern(walk: Walk, streams: int) -> Pattern:
-    walk = walk.simplified()
+def signature(pattern: AccessPattern, streams: int) -> Signature:
+    pattern = pattern.simplified()
     flat: list[tuple[int, int]] = []
-    for axis, step, trips in walk.loops:
-        step *= prod(walk.shape[axis + 1 :])
+    for axis, step, trips in pattern.loops:
+        step *= prod(pattern.shape[axis + 1 :])
         if flat and flat[-1][0] == step * trips:
             trips *= flat.pop()[1]
         flat.append((step, trips))
-    extents = walk.box.extents
+    extents = pattern.box.extents
     span = trips = 0
-    if walk.loops:
-        axis, step, trips = walk.loops[0]
-        tight = extents[axis] <= step * trips and axis not in walk.zeroed
-        span = step * trips * prod(walk.shape[axis + 1 :]) if tight else 0
-    order = hash((*flat, len(walk.zeroed))) % (1 << 50)
-    return Pattern(order, span, trips, prod(extents[:-1]), extents[-1], walk.volume, streams)
-
-
-@cache
-def footprint(chains: int, length: int, rows: int, columns: int) -> tuple[int, int]:
-    """The width and height of a block. Chains stack up, and start a new stack where that packs better."""
-    shapes = [(ceil_div(chains, height) * length, height) for height in range(1, min(chains, rows) + 1)]
-    fitting = [shape for shape in shapes if shape[0] <= columns] or shapes[-1:]
-    return min(fitting, key=lambda shape: (_rows_lost(shape[1], rows) * shape[0] + 0.5 * shape[0], shape))
-
-
-def _rows_lost(height: int, rows: int) -> float:
-    """The rows that a block takes from others: only sometimes does another one fit above it."""
-    return (height + rows / (rows // height)) / 2
-
-
-def _area(chains: int, length: int, device: Device) -> float:
-    width, height = footprint(chains, length, device.rows, device.columns)
-    return width * _rows_lost(height, device.rows)
+    if pattern.loops:
+        axis, step, trips = pattern.loops[0]
+        tight = extents[axis] <= step * trips and axis not in pattern.zeroed
+        span = step * trips * prod(pattern.shape[axis + 1 :]) if tight else 0
+    order = hash((*flat, len(pattern.zeroed))) % (1 << 50)
+    return Signature(order, span, trips, prod(extents[:-1]), extents[-1], pattern.volume, streams)

@@ -11,16 +11,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.hardware.aie.devices import Device
-from tilewright.targets.aie.estimate import HOP_CYCLES, STREAM_CYCLES
-from tilewright.targets.aie.fusion import SAVED_CYCLES
-from tilewright.targets.aie.partition import Partition
-from tilewright.targets.aie.routing.views import beneath
-from tilewright.targets.aie.search.candidates import Candidates, Numbers, Pattern, pattern
-from tilewright.targets.aie.walk import Unreachable
+from tilewright.targets.aie.costs.pipeline import HOP_CYCLES, STREAM_CYCLES
+from tilewright.targets.aie.model.access import Unreachable
+from tilewright.targets.aie.model.views import beneath
+from tilewright.targets.aie.partition.layers import Partition
+from tilewright.targets.aie.routing.fusion import SAVED_CYCLES
+from tilewright.targets.aie.search.candidates import Candidates, Numbers, Signature, signature
 
 Indices = NDArray[np.intp]
 _AVOID = 1e7
-_NO_PATTERN = Pattern(-1, 0, 0, 1, 1, 1, 1)
+_NO_SIGNATURE = Signature(-1, 0, 0, 1, 1, 1, 1)
 
 
 @dataclass(frozen=True, order=True)
@@ -63,7 +63,7 @@ class Chooser:
         self.parts, self.candidates, self.device = parts, candidates, device
         self._breadth = breadth
         self._banned: dict[tuple[int, int], set[tuple[int, int]]] = {}
-        self._patterns: dict[tuple[object, int, int], Pattern] = {}
+        self._signatures: dict[tuple[object, int, int], Signature] = {}
         self._results = set(parts.results)
         self._ties = [self._tie(layer) for layer in range(len(parts.layers))]
 
@@ -189,17 +189,17 @@ class Chooser:
             [(probe.writes if operand < 0 else probe.reads[operand]).streams for probe in probes], float
         )
 
-    def _pattern(self, layer: int, operand: int, index: int) -> Pattern:
+    def _signature(self, layer: int, operand: int, index: int) -> Signature:
         views = self.parts.sources[layer][operand].views if operand >= 0 else ()
         key = (views or None, self.candidates[layer]), operand, index
-        if key not in self._patterns:
+        if key not in self._signatures:
             probe = self.candidates[layer].probe(index)
-            walk, streams = probe.writes if operand < 0 else probe.reads[operand]
+            pattern, streams = probe.writes if operand < 0 else probe.reads[operand]
             try:
-                self._patterns[key] = pattern(beneath(walk, views), streams)
+                self._signatures[key] = signature(beneath(pattern, views), streams)
             except Unreachable:
-                self._patterns[key] = _NO_PATTERN._replace(elements=walk.volume, streams=streams)
-        return self._patterns[key]
+                self._signatures[key] = _NO_SIGNATURE._replace(elements=pattern.volume, streams=streams)
+        return self._signatures[key]
 
     def _edge(
         self, producer: int, theirs: Indices, layer: int, operand: int, ours: Indices, prices: Prices
@@ -207,8 +207,8 @@ class Chooser:
         """What `routing` will make of each pair of splits, judged from their first streams."""
         source, device = self.parts.sources[layer][operand], self.device
         maker, taker = self.candidates[producer], self.candidates[layer]
-        w = Pattern(*np.array([self._pattern(producer, -1, n) for n in theirs.tolist()]).T[:, :, None])
-        r = Pattern(*np.array([self._pattern(layer, operand, n) for n in ours.tolist()]).T[:, None, :])
+        w = Signature(*np.array([self._signature(producer, -1, n) for n in theirs.tolist()]).T[:, :, None])
+        r = Signature(*np.array([self._signature(layer, operand, n) for n in ours.tolist()]).T[:, None, :])
         written, read = maker.firings[theirs, None].astype(int), taker.firings[None, ours].astype(int)
         whole = self.parts.is_join(layer) or bool(source.parts)
         direct = (w.order == r.order) & (written == read) & (w.streams == r.streams)

@@ -12,21 +12,22 @@ from tilewright.hardware.aie import rules
 from tilewright.hardware.aie.devices import Device
 from tilewright.ir import Graph, Node, ops
 from tilewright.options import Options
-from tilewright.targets.aie.design import Design, DoesNotFit, finish, in_memory
-from tilewright.targets.aie.directives import Directive, read_directives
-from tilewright.targets.aie.estimate import Estimate, calls_held, estimate
-from tilewright.targets.aie.families.view_rules import joins_many, with_halves_joined
-from tilewright.targets.aie.family import Layer, Split
-from tilewright.targets.aie.floorplan import could_fit, plan_floor, shared_tiles
-from tilewright.targets.aie.fusion import fuse
-from tilewright.targets.aie.partition import Partition, Source, partition
-from tilewright.targets.aie.routing.views import is_view
-from tilewright.targets.aie.search.candidates import Candidates, footprint
+from tilewright.targets.aie.allocation.design import Design, DoesNotFit, finish, in_memory
+from tilewright.targets.aie.costs.pipeline import Estimate, calls_held, estimate
+from tilewright.targets.aie.families.rewrites.views import joins_many, with_halves_joined
+from tilewright.targets.aie.model.access import Unreachable
+from tilewright.targets.aie.model.layer import Layer, Split
+from tilewright.targets.aie.model.views import is_view
+from tilewright.targets.aie.partition.layers import Partition, Source, partition
+from tilewright.targets.aie.placement.floorplan import could_fit, plan_floor, shared_tiles
+from tilewright.targets.aie.placement.footprint import footprint
+from tilewright.targets.aie.routing.fusion import fuse
+from tilewright.targets.aie.routing.wiring import Unroutable, Wiring, wire
+from tilewright.targets.aie.search.candidates import Candidates
 from tilewright.targets.aie.search.chooser import Choice, Chooser, Prices
+from tilewright.targets.aie.search.directives import Directive, read_directives
 from tilewright.targets.aie.search.goals import Proposal, merit, proposals
 from tilewright.targets.aie.search.shortfall import layer_too_big, model_too_big
-from tilewright.targets.aie.walk import Unreachable
-from tilewright.targets.aie.wiring import Unroutable, Wiring, wire
 
 
 @dataclass(frozen=True)

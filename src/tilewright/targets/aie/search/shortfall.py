@@ -6,7 +6,7 @@ from itertools import accumulate
 
 from tilewright.errors import Problem, Refusal
 from tilewright.hardware.aie.devices import Device
-from tilewright.targets.aie.family import Layer
+from tilewright.targets.aie.model.layer import Layer
 from tilewright.targets.aie.search.candidates import Candidates
 
 _FEW_WEIGHT_BYTES = 1 << 10

@@ -1,0 +1,1 @@
+"""Giving every kernel, buffer and stream of a placed design its name and its address."""

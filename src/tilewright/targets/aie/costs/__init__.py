@@ -1,0 +1,1 @@
+"""What a kernel and a whole design cost in cycles."""

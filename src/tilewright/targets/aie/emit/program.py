@@ -1,0 +1,62 @@
+"""A finished design as a program: its sources, its weights and its plan."""
+
+from tilewright.artifact.program import Program
+from tilewright.counting import round_up
+from tilewright.hardware.aie.netlist import Endpoint
+from tilewright.targets.aie.allocation.design import Design
+from tilewright.targets.aie.emit.graph import GRAPH_CLASS
+from tilewright.targets.aie.emit.project import project_sources
+from tilewright.targets.aie.emit.summary import summarize
+from tilewright.targets.aie.host.program import host_program
+from tilewright.targets.aie.model.layer import ALIGNMENT, Constant, Scratch
+from tilewright.targets.aie.plan import VERSION, Piece, Plan, Value, host_key, parameter_key
+from tilewright.targets.aie.routing.bundles import packed
+from tilewright.targets.aie.routing.fusion import Handover
+from tilewright.targets.aie.routing.wiring import Wiring
+
+
+def program_of(design: Design) -> Program:
+    wiring, graph = design.wiring, design.wiring.parts.graph
+    host = host_program(graph, design.sent, design.received)
+    sources = project_sources(design, host.source)
+    weights = {host_key(n): values for n, values in enumerate(host.constants)}
+    for instance in wiring.kernels():
+        for port, item in enumerate(instance.inputs):
+            if isinstance(item, Constant):
+                weights[parameter_key(Endpoint(instance.name, port))] = packed(item)
+    units = (
+        *(path for path in sources if path.startswith("src/") and path.endswith(".cpp")),
+        "host/stages.h",
+    )
+    plan = Plan(
+        version=VERSION,
+        graph_class=GRAPH_CLASS,
+        units=(*units, "src/graph.h"),
+        netlist=design.netlist,
+        values=_values(wiring),
+        host_constants=len(host.constants),
+        interval_cycles=design.estimate.interval,
+        latency_cycles=design.estimate.latency,
+        replays={
+            plio.name: stream.replay
+            for plio, stream in zip(design.netlist.input_plios, design.sent, strict=True)
+            if stream.replay
+        },
+    )
+    summary = summarize(design, host.operations)
+    return Program(graph=graph, sources=sources, weights=weights, plan=plan.to_json(), summary=summary)
+
+
+def _values(wiring: Wiring) -> tuple[Value, ...]:
+    pieces = {
+        node: [Piece(stream.source, stream.pattern) for stream in streams if stream.source]
+        for node, streams in wiring.written.items()
+    }
+    for instance in wiring.kernels():
+        offset = 0
+        for item in instance.kernel.arguments:
+            if isinstance(item, Handover):
+                pieces.setdefault(item.value, []).append(Piece(Endpoint(instance.name), item.pattern, offset))
+            if isinstance(item, Scratch):
+                offset += round_up(item.elements * item.dtype.itemsize, ALIGNMENT)
+    return tuple(Value(wiring.parts.graph.index[node], tuple(each)) for node, each in pieces.items())

@@ -1,0 +1,1 @@
+"""Max and min pooling."""

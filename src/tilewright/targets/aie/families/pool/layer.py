@@ -1,0 +1,112 @@
+"""Max and min pooling along one or two axes. Sums and means are convolutions; see `window_rules.py`."""
+
+from collections.abc import Hashable, Iterable, Iterator
+from functools import partial
+from math import gcd
+
+from tilewright.counting import ceil_div, round_up
+from tilewright.hardware.aie.devices import Device
+from tilewright.hardware.aie.timing.constants import CALIBRATED
+from tilewright.ir import DType, Graph, Node, ops
+from tilewright.ir.ops import Reduction
+from tilewright.targets.aie.families.common.planes import (
+    Image,
+    Patch,
+    PatchSplit,
+    patch_splits,
+    place_bytes,
+    power_of_two_within,
+    routable,
+    whole_patch,
+)
+from tilewright.targets.aie.model.layer import (
+    BUFFER_GRAIN,
+    CALL_CYCLES,
+    CHANNEL_GRAIN,
+    Kernel,
+    Layer,
+    Read,
+    Split,
+    Write,
+    shares,
+)
+
+OPS = (ops.Pool,)
+
+_TYPES = (DType.I8, DType.U8, DType.I16, DType.U16, DType.I32, DType.BF16, DType.F32)
+_VECTOR_BYTES = 64
+_UNROLLED_TAPS = 9
+"""The common windows, up to 3 x 3, are straight-line code."""
+
+
+def claim(node: Node, graph: Graph, device: Device) -> Layer | None:
+    op = node.op
+    assert isinstance(op, ops.Pool)
+    if op.kind not in (Reduction.MAX, Reduction.MIN) or node.dtype not in _TYPES:
+        return None
+    return Pooling(node, Image.of(node, op.window), op.kind is Reduction.MAX, device)
+
+
+class Pooling(Layer):
+    kind = "pool"
+    header = "pool.h"
+
+    def __init__(self, node: Node, image: Image, greatest: bool, device: Device) -> None:
+        super().__init__([node], node.inputs, device)
+        self._image, self._greatest = image, greatest
+        self._width = round_up(node.shape[-1], CHANNEL_GRAIN)
+        self._pixel = CHANNEL_GRAIN * node.dtype.itemsize
+
+    @property
+    def geometry(self) -> Hashable:
+        return self.kind, self._image, self.inputs[0].shape, self.precision
+
+    @property
+    def _is_unrolled(self) -> bool:
+        return self._image.taps <= _UNROLLED_TAPS
+
+    def splits(self, tiles: int) -> Iterable[Split]:
+        return routable(self._splits(tiles), self.device)
+
+    def _splits(self, tiles: int) -> Iterator[PatchSplit]:
+        row = power_of_two_within(self._image.across.results * self._pixel)
+        run = max(BUFFER_GRAIN, min(row, _VECTOR_BYTES)) // self._pixel
+        for chains, width in shares(self._width, CHANNEL_GRAIN, tiles):
+            common = gcd(width, self._width) // CHANNEL_GRAIN
+            whole = whole_patch(self._image, run, self._pixel, common % 2 == 1)
+            split = partial(self._split, chains, width)
+            yield from patch_splits(whole, common * self._pixel, tiles // chains, self.device, split)
+
+    def _split(self, chains: int, width: int, patch: Patch) -> PatchSplit:
+        planes, stride = width // CHANNEL_GRAIN, self._image.across.stride
+        loads = ceil_div(patch.run * self._pixel * stride, self.device.load_bytes) + 1
+        tap = max(loads, 2 * stride if stride <= 2 else 2 * patch.run)
+        run = self._image.taps * tap + 1 + 4 * bool(patch.columns.size % patch.run)
+        run += 0 if self._is_unrolled else round(CALIBRATED.loop)
+        return PatchSplit(
+            copies=patch.copies,
+            chains=chains,
+            firings=patch.firings,
+            cycles=CALL_CYCLES + planes * patch.runs * run + patch.frame_cycles(planes, self.device),
+            reads=(patch.read_bytes(planes),),
+            writes=(planes * patch.results * self._pixel,),
+            resident=place_bytes() + patch.frame_bytes(planes),
+            code=patch.code_bytes(2 * tap, 8, is_unrolled=self._is_unrolled),
+            patch=patch,
+            width=width,
+        )
+
+    def kernel(self, split: Split, copy: int, chain: int, position: int) -> Kernel:
+        assert isinstance(split, PatchSplit)
+        (x,), patch, first = self.inputs, split.patch, chain * split.width
+        planes = min(split.width, self._width - first) // CHANNEL_GRAIN
+        # What lies past the image's edge may meet a zero weight in the next layer, which must give zero.
+        bounds = (DType.BF16 if x.dtype.is_float else x.dtype).bounds
+        fill = x.dtype.store([float(bounds[not self._greatest])])
+        arguments = (
+            Read(x, patch.read(x.shape, copy, first, planes, CHANNEL_GRAIN)),
+            *patch.arguments(copy, planes, fill),
+            Write(patch.write(self.output.shape, copy, first, planes, CHANNEL_GRAIN)),
+        )
+        own = {"kChannels": CHANNEL_GRAIN, "kGreatest": self._greatest, "kUnrolled": self._is_unrolled}
+        return Kernel("pool", {**patch.parameters(planes), **own}, arguments)

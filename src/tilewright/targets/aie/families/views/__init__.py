@@ -1,0 +1,1 @@
+"""Views that need a kernel."""

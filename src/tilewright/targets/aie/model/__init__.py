@@ -1,0 +1,1 @@
+"""What the stages speak of: layers and their splits, kernels, and the access patterns of streams."""

@@ -1,0 +1,277 @@
+"""What an operator family gives the back end.
+
+A family is a folder in `families/`, with a C++ header of function templates and a module that claims nodes.
+It knows its arithmetic and the ways to spread it over tiles, but not ADF, placement or its neighbours.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from tilewright.counting import ceil_div
+from tilewright.hardware.aie.devices import Device
+from tilewright.hardware.aie.timing.constants import CALIBRATED
+from tilewright.ir import Array, DType, Graph, Node, Op
+from tilewright.targets.aie.model.access import AccessPattern
+
+BUFFER_GRAIN = 16
+"""The bytes of a buffer or a constant are a multiple of this."""
+CHANNEL_GRAIN = 8
+"""Most layers pad their last axis to a multiple of this, so that they can link directly."""
+ALIGNMENT = 64
+"""Every buffer, constant and scratch array starts at a multiple of this."""
+STACK_BYTES = 2048
+"""The least that a tile gets: twice the tools' default, which they do not adapt to the code."""
+HEAP_BYTES = 960
+"""With the stack and the bytes that the tools keep beside them, this makes 3 KB."""
+RESERVED_BYTES = STACK_BYTES + HEAP_BYTES + ALIGNMENT
+CALL_CYCLES = round(CALIBRATED.call + 4 * CALIBRATED.lock) + 30
+"""What a firing costs beside its work: the call, the ports' locks, and the pipeline's ends."""
+
+C_TYPES: Mapping[DType, str] = {
+    DType.BOOL: "uint8",
+    DType.I8: "int8",
+    DType.U8: "uint8",
+    DType.I16: "int16",
+    DType.U16: "uint16",
+    DType.I32: "int32",
+    DType.U32: "uint32",
+    DType.F8E4M3FN: "float8",
+    DType.F8E5M2: "bfloat8",
+    DType.BF16: "bfloat16",
+    DType.F16: "float16",
+    DType.F32: "float",
+}
+"""The element types that can be on the array, by their names in C++."""
+
+
+@dataclass(frozen=True)
+class TypeName:
+    """A C++ type among a kernel's parameters, such as `acc32`."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Expression:
+    """A C++ constant among a kernel's parameters, such as `aie::rounding_mode::floor`."""
+
+    text: str
+
+
+TemplateArgument = bool | int | DType | TypeName | Expression | tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Read:
+    """An input buffer: `const T*`. The pattern covers all the firings of one call, an equal part each.
+
+    Its shape is that of `value` or any row-major reshape of it. Equal patterns are one broadcast.
+    """
+
+    value: Node
+    pattern: AccessPattern
+    duty: float = 0.7
+    """The share of the cycles in which the kernel loads from it, which guides the choice of memory banks."""
+
+
+@dataclass(frozen=True)
+class Write:
+    """An output buffer: `T*`. A layer's writes all use one shape, and fill a box exactly once."""
+
+    pattern: AccessPattern
+
+
+@dataclass(frozen=True)
+class Constant:
+    """An array that stays in the tile as a run-time parameter: `const T*`.
+
+    `pack` gives its elements. It is called only for the design that is chosen.
+    """
+
+    name: str
+    dtype: DType
+    elements: int
+    pack: Callable[[], Array] = field(compare=False)
+    duty: float = 0.7
+    """As for a Read."""
+    apart: bool = False
+    """Whether it is loaded together with the kernel's first constant, and so needs another bank."""
+
+
+@dataclass(frozen=True)
+class Scratch:
+    """Working memory that starts as zeros and lasts from one firing to the next: `T*`."""
+
+    name: str
+    dtype: DType
+    elements: int
+
+
+@dataclass(frozen=True)
+class CascadeIn:
+    """Partial sums from the kernel to the west: `input_cascade<tag>*`."""
+
+    tag: str
+
+
+@dataclass(frozen=True)
+class CascadeOut:
+    """Partial sums for the kernel to the east: `output_cascade<tag>*`."""
+
+    tag: str
+
+
+@dataclass(frozen=True)
+class Firing:
+    """Which firing of the call this is, from 0: `unsigned`."""
+
+
+Argument = Read | Write | Constant | Scratch | CascadeIn | CascadeOut | Firing | None
+"""None passes `nullptr`, so that one function can serve every position in a cascade."""
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """The work of one tile: each firing calls `tw::function<Parameters>(arguments...)`.
+
+    `parameters` become the members of a struct. Kernels that agree in them are compiled once, so whatever
+    differs from tile to tile or depends on trained values belongs in a Constant.
+    """
+
+    function: str
+    parameters: Mapping[str, TemplateArgument]
+    arguments: tuple[Argument, ...]
+
+    @property
+    def reads(self) -> list[Read]:
+        return [argument for argument in self.arguments if isinstance(argument, Read)]
+
+    @property
+    def writes(self) -> list[Write]:
+        return [argument for argument in self.arguments if isinstance(argument, Write)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Split:
+    """One way to spread a layer over tiles and over time. A family adds fields of its own in a subclass.
+
+    There are `copies` blocks, which are placed separately. Each holds `chains` cascades of `length` tiles,
+    which are placed together because they share their input. The sizes are those of the largest kernel.
+    """
+
+    copies: int = 1
+    chains: int = 1
+    length: int = 1
+    firings: int = 1
+    """Per call of the model."""
+    cycles: int
+    """Of one firing, CALL_CYCLES included."""
+    reads: tuple[int, ...]
+    """The bytes of each input buffer."""
+    writes: tuple[int, ...]
+    """The bytes of each output buffer."""
+    resident: int = 0
+    """The bytes of constants and scratch arrays."""
+    buffers: int = 2
+    """With 1 the buffers take half the room, and transfers no longer overlap the work."""
+    code: int = 2500
+    """The bytes of program memory, roughly. It limits how many layers share a tile."""
+    extra_stack: int = 0
+    """The bytes of stack beyond STACK_BYTES."""
+
+    @property
+    def tiles(self) -> int:
+        return self.copies * self.chains * self.length
+
+    @property
+    def memory(self) -> int:
+        """The bytes of a tile, with some room for alignment."""
+        ports = (*self.reads, *self.writes)
+        padding = ALIGNMENT * (len(ports) * self.buffers + 4)
+        return self.buffers * sum(ports) + self.resident + RESERVED_BYTES + self.extra_stack + padding
+
+    @property
+    def read_streams(self) -> tuple[int, ...] | None:
+        """The streams of each input, where chains share them in a way that a few kernels do not show."""
+        return None
+
+    def period(self, device: Device) -> int:
+        """The cycles from one firing to the next, when nothing else holds the kernel up."""
+        transfer = max((*self.reads, *self.writes)) // device.stream_bytes
+        return max(self.cycles, transfer) if self.buffers > 1 else self.cycles + transfer
+
+    def positions(self) -> Iterator[tuple[int, int, int]]:
+        for copy in range(self.copies):
+            for chain in range(self.chains):
+                for position in range(self.length):
+                    yield copy, chain, position
+
+
+class Layer(ABC):
+    """Nodes of the graph that run as one set of kernels."""
+
+    kind: str
+    """One word for people and for C++ names, such as "dense"."""
+    header: str
+    """The file in `families/` that defines the kernels' functions."""
+    replays_inputs = False
+    """Whether the PL's movers, and not memory tiles, repeat what it reads from the host more than once."""
+
+    def __init__(self, nodes: Iterable[Node], inputs: Iterable[Node], device: Device) -> None:
+        self.nodes = tuple(nodes)
+        """What it computes, in order. Only the last has users outside the layer."""
+        self.inputs = tuple(dict.fromkeys(inputs))
+        """The values that its kernels read from buffers."""
+        self.device = device
+
+    @property
+    def output(self) -> Node:
+        return self.nodes[-1]
+
+    @property
+    def name(self) -> str:
+        return next((node.layer for node in self.nodes if node.layer), self.output.name or self.kind)
+
+    @property
+    def precision(self) -> str:
+        return self.inputs[0].dtype.value
+
+    @property
+    def geometry(self) -> Hashable:
+        """Layers for which this is equal share their Split objects, so it holds all that those depend on."""
+        return self
+
+    @abstractmethod
+    def splits(self, tiles: int) -> Iterable[Split]:
+        """The candidates on at most `tiles` tiles. Those that overflow a tile's memory are dropped."""
+
+    @abstractmethod
+    def kernel(self, split: Split, copy: int, chain: int, position: int) -> Kernel:
+        """One tile's kernel. Position 0 is the west end of its chain. The search calls this often."""
+
+
+class Family(Protocol):
+    """A module that offers layers."""
+
+    @property
+    def OPS(self) -> tuple[type[Op], ...]:
+        """The op classes that it is offered."""
+
+    def claim(self, node: Node, graph: Graph, device: Device) -> Layer | None:
+        """The layer that starts at `node`. A refusal says why a node of the family's kind has none."""
+
+
+def shares(total: int, unit: int, most_parts: int) -> Iterator[tuple[int, int]]:
+    """Ways to cut `total` into (parts, size): the size is a multiple of `unit`, and only the last is short.
+
+    Each count of parts comes with its least size. Beyond 16 parts the counts thin out.
+    """
+    units, seen, parts = ceil_div(total, unit), 0, 1
+    while parts <= min(units, most_parts):
+        size = ceil_div(units, parts)
+        if size != seen:
+            seen = size
+            yield ceil_div(units, size), size * unit
+        parts += 1 if parts < 16 else 2 if parts < 40 else 4 if parts < 80 else 8

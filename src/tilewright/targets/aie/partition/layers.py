@@ -1,0 +1,157 @@
+"""Which nodes form layers on the array, which are views that cost nothing, and which run on the host."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from tilewright.errors import Problem, Problems
+from tilewright.hardware.aie.devices import Device
+from tilewright.ir import Graph, Node, op_name
+from tilewright.targets.aie.families import FAMILIES
+from tilewright.targets.aie.host.stages import is_port_conversion, runs_on_host
+from tilewright.targets.aie.model.layer import Layer
+from tilewright.targets.aie.model.views import is_view
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where an operand comes from: `value` is `base` seen through `views`, the last view first.
+
+    The base is a layer's output, a value of the host, or a Concat of `parts`.
+    """
+
+    value: Node
+    base: Node
+    views: tuple[Node, ...] = ()
+    parts: tuple["Source", ...] = ()
+    on_host: bool = False
+
+    def producers(self) -> Iterator[Node]:
+        """The outputs of the layers that it needs."""
+        if not self.parts and not self.on_host:
+            yield self.base
+        for part in self.parts:
+            yield from part.producers()
+
+
+@dataclass(frozen=True)
+class Partition:
+    graph: Graph
+    layers: tuple[Layer, ...]
+    """Each after those that it reads."""
+    before: frozenset[Node]
+    """What the host has, or can compute, before the array starts."""
+
+    @cached_property
+    def maker(self) -> Mapping[Node, int]:
+        """The position of the layer that makes each value."""
+        return {layer.output: position for position, layer in enumerate(self.layers)}
+
+    @cached_property
+    def sources(self) -> tuple[tuple[Source, ...], ...]:
+        """For each layer, the source of each of its inputs."""
+        return tuple(tuple(map(self._source, layer.inputs)) for layer in self.layers)
+
+    @cached_property
+    def results(self) -> tuple[Node, ...]:
+        """The layers' outputs that go to the host."""
+        seen: set[Node] = set()
+        pending = list(self.graph.outputs.values())
+        while pending:
+            if (node := pending.pop()) not in seen:
+                seen.add(node)
+                pending += () if node in self.maker else node.inputs
+        return tuple(layer.output for layer in self.layers if layer.output in seen)
+
+    @cached_property
+    def readers(self) -> Mapping[Node, int]:
+        """How many operands need each layer's output. The host counts as one."""
+        needed = (node for sources in self.sources for source in sources for node in source.producers())
+        return Counter([*needed, *self.results])
+
+    def producers(self, layer: int) -> list[int]:
+        found = (self.maker[node] for source in self.sources[layer] for node in source.producers())
+        return sorted(set(found))
+
+    def is_join(self, layer: int) -> bool:
+        """Whether the layer waits for several operands from the array, which may arrive far apart."""
+        return sum(not source.on_host for source in self.sources[layer]) > 1
+
+    def _source(self, value: Node) -> Source:
+        if value in self.before:
+            return Source(value, value, on_host=True)
+        base, views = value, []
+        while base not in self.maker and len(base.inputs) == 1:
+            views.append(base)
+            base = base.inputs[0]
+        parts = () if base in self.maker else tuple(map(self._source, base.inputs))
+        return Source(value, base, tuple(views), parts)
+
+
+def partition(graph: Graph, device: Device, copied: Collection[Node] = ()) -> Partition:
+    """The views in `copied` get kernels, since no DMA can do them. One refusal lists all that cannot run."""
+    problems = Problems()
+    port_tail: set[Node] = set()
+    host_tail: set[Node] = set()
+    for node in reversed(graph.nodes):
+        if runs_on_host(node) and host_tail.issuperset(graph.users[node]):
+            host_tail.add(node)
+            if is_port_conversion(node) and port_tail.issuperset(graph.users[node]):
+                port_tail.add(node)
+
+    before: set[Node] = set()
+    after: set[Node] = set()
+    claimed: set[Node] = set()
+    layers: list[Layer] = []
+    for node in graph.nodes:
+        at_start = before.issuperset(node.inputs)
+        if node in claimed:
+            continue
+        if not node.inputs or (at_start and is_port_conversion(node) and runs_on_host(node)):
+            before.add(node)
+        elif node in port_tail or after.intersection(node.inputs):
+            after.add(node)
+        elif node in copied or not is_view(node):
+            layer, reasons = _claim(node, graph, device)
+            if layer:
+                layers.append(layer)
+                claimed.update(layer.nodes)
+            elif at_start and runs_on_host(node):
+                before.add(node)
+            elif node in host_tail:
+                after.add(node)
+            else:
+                problems.found += reasons or [_no_kernel(node, device)]
+    for layer in layers:
+        for value in after.intersection(layer.inputs):
+            problems.found.append(_no_kernel(value, device))
+    if not layers and not problems.found:
+        problems.add("the model has nothing for the AI Engines to compute", "Run it on the host instead.")
+    problems.refuse_if_any()
+    layers.sort(key=lambda layer: graph.index[layer.output])
+    return Partition(graph, tuple(layers), frozenset(before))
+
+
+def _claim(node: Node, graph: Graph, device: Device) -> tuple[Layer | None, list[Problem]]:
+    reasons = Problems()
+    if not all(value.type.size for value in (node, *node.inputs)):
+        return None, [Problem("has a tensor with no elements", "Remove it from the model.", node.layer)]
+    for family in FAMILIES:
+        if isinstance(node.op, family.OPS):
+            with reasons.collect(node.layer):
+                if layer := family.claim(node, graph, device):
+                    return layer, []
+    return None, reasons.found
+
+
+def _no_kernel(node: Node, device: Device) -> Problem:
+    types = ", ".join(dict.fromkeys(operand.dtype.value for operand in node.inputs))
+    what = f"{device.name} has no kernel for {op_name(node.op)} on {types}"
+    if runs_on_host(node):
+        return Problem(
+            f"{what}, and the host runs it only before the first layer or after the last",
+            "Replace it, or cut the model in two here.",
+            node.layer,
+        )
+    return Problem(what, "Replace it, or choose a Neuron target.", node.layer)

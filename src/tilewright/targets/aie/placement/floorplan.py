@@ -1,0 +1,179 @@
+"""Which layers share a tile, and on which tile each kernel lies."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from tilewright.counting import ceil_div
+from tilewright.hardware.aie.devices import Device
+from tilewright.hardware.aie.netlist import Tile
+from tilewright.targets.aie.model.layer import RESERVED_BYTES, Split
+from tilewright.targets.aie.placement import Block, Floor, Placement, Spot, Wire, place
+from tilewright.targets.aie.placement.footprint import footprint
+from tilewright.targets.aie.placement.greedy import packed
+from tilewright.targets.aie.routing.fusion import PROGRAM_SHARE
+from tilewright.targets.aie.routing.hop import Stream
+from tilewright.targets.aie.routing.wiring import Wiring
+
+_WIRES_PER_OPERAND = 2
+_FEW_BLOCKS = 14
+_FLAT = 12
+"""The most tiles of a block that may lie in one row."""
+
+
+@dataclass(frozen=True)
+class Floorplan:
+    floor: Floor
+    placement: Placement
+    tiles: Mapping[str, Tile]
+    """By the kernel's name."""
+
+
+def could_fit(splits: Sequence[Split], device: Device) -> bool:
+    """A quick test, before any kernel is made."""
+    blocks = tuple(_block(split, device) for split in splits for _ in range(split.copies))
+    return packed(Floor(device.columns, device.rows, blocks, ())) is not None
+
+
+def shared_tiles(wiring: Wiring, limit: float, pinned: Mapping[int, Spot]) -> list[list[int]]:
+    """Runs of light layers that can take turns on one tile within `limit` cycles per call."""
+    groups: list[list[int]] = []
+    for layer in range(len(wiring.splits)):
+        joins = layer not in pinned and wiring.parts.producers(layer) == [layer - 1]
+        if joins and _can_share(wiring, [*groups[-1], layer], limit):
+            groups[-1].append(layer)
+        else:
+            groups.append([layer])
+    return groups
+
+
+def plan_floor(
+    wiring: Wiring,
+    groups: Sequence[Sequence[int]],
+    pinned: Mapping[int, Spot],
+    nodes: int,
+    *,
+    low: bool = False,
+) -> Floorplan | None:
+    """Many small copies may pack better with their chains side by side than stacked, so both are tried.
+
+    A `low` plan keeps to the fewest rows, so that its streams spread over the columns.
+    """
+    device = wiring.device
+    stacked = [_block(split, device) for split in wiring.splits]
+    flat = [
+        Block(split.chains * split.length, 1)
+        if split.copies > 1 and split.chains * split.length <= _FLAT
+        else block
+        for split, block in zip(wiring.splits, stacked, strict=True)
+    ]
+    plans = (
+        _plan(wiring, groups, pinned, shapes, nodes, low)
+        for shapes in [stacked, flat][: 1 + (flat != stacked)]
+    )
+    return min(filter(None, plans), key=lambda plan: plan.placement.cost, default=None)
+
+
+def _plan(
+    wiring: Wiring,
+    groups: Sequence[Sequence[int]],
+    pinned: Mapping[int, Spot],
+    shapes: list[Block],
+    nodes: int,
+    low: bool,
+) -> Floorplan | None:
+    device = wiring.device
+    blocks: list[Block] = []
+    homes: dict[str, tuple[int, Spot]] = {}
+    for group in groups:
+        split, shape = wiring.splits[group[0]], shapes[group[0]]
+        for kernel in (kernel for layer in group for kernel in wiring.instances[layer]):
+            stack, row = divmod(kernel.chain, shape.height)
+            homes[kernel.name] = len(blocks) + kernel.copy, Spot(stack * split.length + kernel.position, row)
+        blocks += [shape._replace(pinned=pinned.get(group[0])), *[shape] * (split.copies - 1)]
+    wires = dict.fromkeys(wire for wire in _wires(wiring, homes) if wire.source != wire.target)
+    area = sum(block.width * block.height for block in blocks)
+    least = max(ceil_div(area, device.columns), *(block.height for block in blocks))
+    rows = min(least, device.rows) if low and not pinned else device.rows
+    floor = Floor(device.columns, rows, tuple(blocks), tuple(wires))
+    # The bound is tight only for one small tree of blocks, so other floors get a share of the nodes.
+    provable = len(floor.wires) < len(blocks) <= _FEW_BLOCKS and len(floor.groups()) == 1
+    if (placement := place(floor, nodes if provable else nodes // 25)) is None:
+        return None
+
+    # Cost does not depend on the column, so the design moves over the columns that reach the logic.
+    west = min(spot.column for spot in placement.spots)
+    east = max(spot.column + block.width for spot, block in zip(placement.spots, blocks, strict=True))
+    shift = 0 if pinned else min(device.pl_columns.start, (device.columns - east + west) // 2) - west
+    tiles = {
+        name: Tile(
+            placement.spots[block].column + shift + within.column, placement.spots[block].row + within.row
+        )
+        for name, (block, within) in homes.items()
+    }
+    return Floorplan(floor, placement, tiles)
+
+
+def _block(split: Split, device: Device) -> Block:
+    return Block(*footprint(split.chains, split.length, device.rows, device.columns))
+
+
+def _can_share(wiring: Wiring, group: list[int], limit: float) -> bool:
+    """Kernels on a tile take turns, so each must do its whole call in one firing."""
+    device, splits = wiring.device, [wiring.splits[layer] for layer in group]
+    if any(split.tiles > 1 or split.firings > 1 for split in splits):
+        return False
+    names = {wiring.instances[layer][0].name for layer in group}
+    inside = [
+        (writer, reader)
+        for (layer, _), route in wiring.routes.items()
+        if layer in group
+        for writer, reader in route.direct
+        if writer.source and writer.source.node in names and len(reader.sinks) == 1
+        if wiring.parts.readers[wiring.parts.layers[layer - 1].output] == 1
+    ]
+    kernels = [wiring.instances[layer][0].kernel for layer in group]
+    channels = max(sum(len(k.reads) for k in kernels), sum(len(k.writes) for k in kernels)) - len(inside)
+    memory = RESERVED_BYTES + sum(split.memory - RESERVED_BYTES for split in splits)
+    constants = sum(len(wiring.instances[layer][0].inputs) for layer in group) - sum(
+        len(k.reads) for k in kernels
+    )
+    locks = 2 * (constants + sum(len(k.reads) + len(k.writes) for k in kernels) - len(inside))
+    return (
+        channels <= device.tile_dma.channels
+        and locks <= device.tile_dma.locks
+        and memory <= device.tile_bytes
+        and sum(split.code for split in splits) <= PROGRAM_SHARE * device.program_bytes
+        and sum(split.period(device) for split in splits) <= limit
+    )
+
+
+def _wires(wiring: Wiring, homes: Mapping[str, tuple[int, Spot]]) -> Iterator[Wire]:
+    """`homes` gives each kernel's block, and its tile within the block."""
+    for route in wiring.routes.values():
+        # Direct links cross the array, so their wire runs between the middles of the kernels at their ends.
+        links: dict[tuple[int, int], list[tuple[Spot, Spot]]] = {}
+        for writer, reader in route.direct:
+            if writer.source:
+                source, leaves = homes[writer.source.node]
+                for target, enters in (homes[sink.node] for sink in reader.sinks):
+                    links.setdefault((source, target), []).append((leaves, enters))
+        for (source, target), ends in links.items():
+            yield Wire(source, target, _middle([end[0] for end in ends]), _middle([end[1] for end in ends]))
+
+        feeders: dict[Stream, list[Stream]] = {}
+        for buffer in route.buffers:
+            origins = [
+                origin for port in buffer.writers for origin in feeders.get(port.stream, [port.stream])
+            ]
+            feeders |= dict.fromkeys((port.stream for port in buffer.readers), origins)
+        sources: dict[int, dict[int, None]] = {}
+        for reader, writers in feeders.items():
+            for sink in reader.sinks:
+                found = (homes[writer.source.node][0] for writer in writers if writer.source)
+                sources.setdefault(homes[sink.node][0], {}).update(dict.fromkeys(found))
+        for target, blocks in sources.items():
+            yield from (Wire(source, target) for source in list(blocks)[:_WIRES_PER_OPERAND])
+
+
+def _middle(spots: list[Spot]) -> Spot:
+    return Spot(*(sum(values) // len(spots) for values in zip(*spots, strict=True)))
