@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from support.graphs import graph_of
-from support.precision import AIE, NEURON, assign, cosine, is_all_integer, nodes_of, qdq
+from support.precision import AIE, NEURON, assign, cosine, is_all_integer, nodes_of, qdq, spread_sqnr
 from support.random_graphs import random_case
 from tilewright.errors import Refusal
 from tilewright.frontends.lowerings.activations import log_softmax
@@ -15,7 +15,7 @@ from tilewright.ir.ops import Fn, integer
 from tilewright.passes.rewrite import name_every_node
 
 
-def mlp(widths=(24, 48, 48, 80), first_gain=1.0):
+def mlp(widths=(24, 48, 48, 80)):
     rng = np.random.default_rng(0)
 
     def build(x):
@@ -24,7 +24,7 @@ def mlp(widths=(24, 48, 48, 80), first_gain=1.0):
             w = rng.normal(0, x.shape[-1] ** -0.5, (x.shape[-1], width)) * rng.uniform(0.3, 2, width)
             x = b.matmul(
                 x,
-                b.constant(w / (1 if n else np.reshape(first_gain, (-1, 1))), DType.F32),
+                b.constant(w, DType.F32),
                 b.constant(rng.normal(0, 0.2, width), DType.F32),
             )
             x = b.relu(x) if n < len(widths) - 2 else x
@@ -40,7 +40,7 @@ def samples(count, shape=(16, 24), seed=1, gain=1.0):
 
 def sqnr(machine, source, calls):
     found, expected = (np.stack([interpreter.run(g, call)["y"] for call in calls]) for g in (machine, source))
-    return 10 * np.log10(np.square(expected).sum() / np.square(found - expected).sum())
+    return 10 * np.log10(np.square(expected).sum() / max(np.square(found - expected).sum(), 1e-30))
 
 
 @pytest.mark.parametrize(("quantize", "least"), [("int8", 0.995), ("int16x8", 0.9998), ("int16", 0.99995)])
@@ -62,7 +62,8 @@ def test_int8_layers_are_fused_and_use_the_cheap_multiply():
     assert [node.inputs[2].dtype for node in requantizers] == [DType.I16] * 3
     assert all(node.inputs[0].scalar == 0 and node.dtype.itemsize == 1 for node in requantizers)
     assert [node.name for node in requantizers] == ["fc0:1", "fc1:1", "fc2"]
-    assert re.search(r"signal-to-noise ratio is 3\d\.\d dB", result.notes[-1])
+    stated = float(re.search(r"signal-to-noise ratio is (\S+) dB", result.notes[-1])[1])
+    assert stated == pytest.approx(spread_sqnr(result.graph, source, samples(16)), abs=0.1)
 
 
 def test_a_freak_sample_costs_the_others_nothing():
@@ -76,12 +77,6 @@ def test_among_a_few_samples_a_large_one_is_kept():
     source = graph_of(lambda x: Builder("scale").mul(x, 2), (1, 100))
     calls = [*samples(2, (1, 100)), *samples(1, (1, 100), gain=30)]
     assert sqnr(assign(source, calibration=calls).graph, source, calls) > 25
-
-
-def test_a_poor_result_is_warned_of(caplog):
-    gain = np.where(np.arange(24) == 0, 400.0, 1.0)
-    assign(mlp(first_gain=gain), calibration=samples(4, gain=gain))
-    assert "--min-sqnr widens" in caplog.text
 
 
 def test_the_bias_makes_up_for_the_weights_rounding():
@@ -158,17 +153,6 @@ def test_a_large_offset_on_the_way_to_a_layer_is_no_mask():
     offset, w = b.constant([-2e4, 0, 0, 0], DType.F32), b.constant(np.eye(4), DType.F32)
     graph = graph_of(lambda x: b.matmul(b.add(x, offset), w), (6, 4))
     assert is_all_integer(assign(graph, calibration=samples(4, (6, 4), gain=1e4)).graph)
-
-
-UNEVEN = np.where(np.arange(24) == 0, 40.0, 1.0)
-
-
-def test_min_sqnr_widens_only_the_layer_that_needs_it():
-    source, calls = mlp(first_gain=UNEVEN), samples(8, gain=UNEVEN)
-    assert sqnr(assign(source, calibration=calls).graph, source, calls) < 20
-    result = assign(source, calibration=calls, min_sqnr=28)
-    assert "In int16: fc0." in result.notes
-    assert sqnr(result.graph, source, calls) >= 28
 
 
 def test_min_sqnr_widens_casts_too():

@@ -26,11 +26,12 @@ def saturated(artifact, rows):
 def test_a_clipped_score_is_reported_with_a_remedy_that_works():
     model = dense(lambda m, h: m.ReduceSum(m.Mul(h, h), np.int64([1])))
     anomalies = 6 * DATA[::-1]
-    report = tilewright.check(tilewright.compile(model, target="trn2", calibrate=DATA), model, anomalies)
+    narrow = tilewright.compile(model, target="trn2", calibrate=DATA, quantize="int8")
+    report = tilewright.check(narrow, model, anomalies)
     assert not report.passed
     assert report.saturated[0].layer == "input 'x'" and report.saturated[0].fraction > 0.1
     assert "Calibrate on data that includes such samples, or compile without --calibrate" in str(report)
-    for options in ({"calibrate": np.r_[DATA, anomalies]}, {}):
+    for options in ({"calibrate": np.r_[DATA, anomalies]}, {}, {"calibrate": DATA}):
         artifact = tilewright.compile(model, target="trn2", **options)
         scores = tilewright.load(artifact)(anomalies)
         np.testing.assert_allclose(scores, run_onnxruntime(model, {"x": anomalies})["y"], rtol=0.05)

@@ -85,3 +85,22 @@ def is_all_integer(graph):
 def cosine(a, b):
     a, b = (np.ravel(x).astype(np.float64) for x in (a, b))
     return a @ b / (np.linalg.norm(a) * np.linalg.norm(b))
+
+
+def dense(name, x, width, rows=1.0, columns=1.0):
+    """A layer with seeded weights, whose rows and columns may be scaled."""
+    rng, depth = np.random.default_rng(list(name.encode())), x.shape[-1]
+    matrix = rng.normal(0, depth**-0.5, (depth, width)) * np.reshape(rows, (-1, 1)) * columns
+    b = Builder(name)
+    return b.matmul(
+        x, b.constant(matrix, DType.F32), b.constant(rng.normal(0, 0.2, width) * columns, DType.F32)
+    )
+
+
+def results(graph, calls):
+    return np.concatenate([interpreter.run(graph, call)["y"] for call in calls]).astype(np.float64)
+
+
+def spread_sqnr(machine, source, calls):
+    found, expected = results(machine, calls), results(source, calls)
+    return 10 * np.log10(expected.var(0).mean() / max(np.square(found - expected).mean(), 1e-300))

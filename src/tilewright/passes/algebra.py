@@ -17,6 +17,8 @@ _NEUTRAL = {
 _ROOTS = {0.5: Fn.SQRT, -0.5: Fn.RSQRT, -1.0: Fn.RECIPROCAL}
 _STEPWISE = (Fn.FLOOR, Fn.CEIL, Fn.ROUND, Fn.SIGN, Fn.REM)
 _SHIFT_TOLERANCE = 1e-4
+_LARGEST_SCALED_SHIFT = 64
+"""(x - mean) * k is exact where x * k - mean * k cancels. Up to this, FP32 loses under 1e-5 of a unit."""
 
 
 @rule(ops.Elementwise)
@@ -132,7 +134,10 @@ def merge_scales_and_shifts(b: Rewriter, node: Node, op: ops.Elementwise) -> Nod
     merged = b.map(op.fn, first, second)
     if not _is_ordinary(merged) or (inner.op == op and _loses_a_step(op.fn, first, second, merged)):
         return None
-    return b.map(op.fn, x, merged) if inner.op == op else b.add(b.mul(x, second), merged)
+    if inner.op == op:
+        return b.map(op.fn, x, merged)
+    cancels = np.abs(np.asarray(merged.constant)).max(initial=0) > _LARGEST_SCALED_SHIFT
+    return None if cancels else b.add(b.mul(x, second), merged)
 
 
 REGROUPING_RULES = (multiply_instead_of_divide, merge_scales_and_shifts)

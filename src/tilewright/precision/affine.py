@@ -116,7 +116,7 @@ def code_range(codes: Node) -> tuple[int, int]:
 def constant_value(node: Node) -> Array | None:
     """The real values, as float64, of a constant or of dequantized constant codes."""
     stored = node.inputs[0] if isinstance(node.op, ops.Dequantize) else node
-    return None if stored.constant is None else stored.type.real_values(stored.constant)
+    return None if (values := stored.constant) is None else stored.type.real_values(values)
 
 
 def compact(values: ArrayLike) -> Array:

@@ -4,12 +4,12 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from tilewright.errors import Refusal
-from tilewright.ir import Array, Graph, Node, interpreter, ops
+from tilewright.ir import Array, Graph, Node, interpreter
 from tilewright.precision.masks import masked_elsewhere, masked_scores, unmasked
 
 Calls: TypeAlias = Sequence[Mapping[str, Array]]
@@ -23,10 +23,31 @@ _OUTLIER_RATIO = 4
 """A value is an outlier if it is this many times the peak of all but the most extreme samples."""
 _FEWEST_SAMPLES = 16
 """Among fewer, no sample can be called a freak."""
+FEWEST_ROWS = 16
+"""Fewer values of a channel say too little of its range to give it a scale of its own."""
 
 _MOST_CALLS, _LEAST_CALLS = 512, 8
-_ELEMENT_BUDGET = 2e8
+ELEMENT_BUDGET = 8e8
+"""About ten seconds of the interpreter, or 32 images through a ResNet-18."""
+_ELEMENTS_AT_ONCE = 1e6
+_TAIL_VALUES = 16
+_TAIL_EXCESSES = np.arange(4) + 0.5
 _CLIP_FRACTIONS = 2.0 ** (-np.arange(24) / 6)
+
+
+class Channels(NamedTuple):
+    """What each index of a tensor's last axis held."""
+
+    low: Array
+    high: Array
+    mean: Array
+    variance: Array
+    correlation: Array
+    """Between neighbouring pixels."""
+
+    @property
+    def peak(self) -> Array:
+        return np.maximum(-self.low, self.high)
 
 
 @dataclass
@@ -37,28 +58,29 @@ class Observed:
     low: float = 0.0
     high: float = 0.0
     peaks: list[Array] = field(default_factory=list)
-    """For each call, the largest magnitude in each sample."""
-    means: list[Array] = field(default_factory=list)
-    """For each call, the mean of each channel."""
+    """The largest magnitude in each sample, as [calls, samples]."""
+    moments: list[Array] = field(default_factory=list)
+    """As [calls, 5, channels]: least, greatest, mean, variance, and mean squared step between neighbours."""
+    rows: int = 0
     keeps_outliers: bool = False
 
-    def add(self, values: Array) -> None:
-        samples = np.atleast_2d(values)
+    def add(self, calls: Array) -> None:
+        """The first axis counts calls."""
+        values = calls.reshape(len(calls), *(1,) * (3 - calls.ndim), *calls.shape[1:])
+        rows = values.reshape(len(calls), -1, values.shape[-1])
         self.counts += np.bincount(values.ravel().view(np.uint32) >> _DROPPED_BITS, minlength=_BINS)
-        self.low, self.high = min(self.low, float(values.min())), max(self.high, float(values.max()))
-        self.peaks.append(np.abs(samples).reshape(len(samples), -1).max(1))
-        self.means.append(samples.reshape(-1, samples.shape[-1]).mean(0))
+        self.peaks.append(np.abs(values).reshape(*values.shape[:2], -1).max(2))
+        self.rows += math.prod(rows.shape[:2])
+        lows, highs, means = rows.min(1), rows.max(1), rows.mean(1, np.float64).astype(np.float32)
+        self.low, self.high = min(self.low, float(lows.min())), max(self.high, float(highs.max()))
+        steps = np.diff(values, axis=-2).reshape(len(calls), -1, values.shape[-1])
+        squares = (_mean_square(part) for part in (rows - means[:, None], steps))
+        self.moments.append(np.stack([lows, highs, means, *squares], 1))
 
     @cached_property
     def fence(self) -> float:
         """Larger magnitudes come from a few freak samples, which must not cost the rest their precision."""
-        peaks = np.concatenate(self.peaks)
-        if self.keeps_outliers or len(peaks) < _FEWEST_SAMPLES:
-            return math.inf
-        typical = (
-            float(np.quantile(peaks[peaks > 0], _TYPICAL_QUANTILE, method="lower")) if peaks.any() else 0
-        )
-        return _OUTLIER_RATIO * typical
+        return math.inf if self.keeps_outliers else outlier_fence(np.concatenate(self.peaks).ravel())
 
     @property
     def has_outliers(self) -> bool:
@@ -83,18 +105,39 @@ class Observed:
     def peak(self) -> float:
         return max(map(abs, self.extent))
 
-    def channel_means(self) -> Array | None:
-        clean = [
-            mean for mean, peaks in zip(self.means, self.peaks, strict=True) if peaks.max() <= self.fence
-        ]
-        return np.mean(clean, 0) if clean else None
+    @cached_property
+    def channels(self) -> Channels | None:
+        """From the calls that hold no outlier. None if every call holds one."""
+        clean = np.concatenate(self.moments)[np.concatenate(self.peaks).max(1) <= self.fence]
+        if not len(clean):
+            return None
+        lows, highs, means, variances, steps = clean.swapaxes(0, 1).astype(np.float64)
+        variance = variances.mean(0) + means.var(0)
+        correlation = 1 - steps.mean(0) / np.where(variance > 0, 2 * variance, np.inf)
+        return Channels(lows.min(0), highs.max(0), means.mean(0), variance, np.clip(correlation, 0, 1))
+
+    def _with_unseen_tails(self) -> tuple[Array, Array]:
+        """As much data again would hold about one value beyond each end. That matters when there is little.
+
+        It lies beyond by an exponential amount, whose mean the largest values' own excesses estimate.
+        """
+        edges, counts = self.histogram
+        values, weights = [edges], [counts.astype(np.float64)]
+        for sign in (-1, 1):
+            order = np.argsort(-sign * edges)[: min(int((sign * edges > 0).sum()), _TAIL_VALUES)]
+            largest = np.repeat(edges[order], np.minimum(counts[order], _TAIL_VALUES))[:_TAIL_VALUES]
+            if largest.size:
+                values.append(largest[0] + (largest.mean() - largest[-1]) * _TAIL_EXCESSES)
+                weights.append(np.exp(-_TAIL_EXCESSES))
+        return np.concatenate(values), np.concatenate(weights)
 
     def best_range(
         self, steps: int, symmetric: bool, seen_through: Callable[[Array], Array] = np.asarray
     ) -> tuple[float, float]:
         """The range with the least squared error, clipping and rounding together, in `seen_through(x)`."""
-        values, counts = self.histogram
-        low, high = (-self.peak, self.peak) if symmetric else self.extent
+        values, counts = self._with_unseen_tails()
+        low, high = min(values.min(), 0), max(values.max(), 0)
+        low, high = (-max(-low, high), max(-low, high)) if symmetric else (low, high)
         lows, highs = np.unique(low * _CLIP_FRACTIONS), np.unique(high * _CLIP_FRACTIONS)[::-1]
         if not symmetric:
             lows, highs = (ends.ravel() for ends in np.meshgrid(lows, highs))
@@ -109,28 +152,53 @@ class Observed:
         return float(lows[best, 0]), float(highs[best, 0])
 
 
+def outlier_fence(peaks: Array) -> float:
+    """The magnitude above which a sample is a freak, given each sample's largest."""
+    if len(peaks) < _FEWEST_SAMPLES or not peaks.any():
+        return math.inf
+    return _OUTLIER_RATIO * float(np.quantile(peaks[peaks > 0], _TYPICAL_QUANTILE, method="lower"))
+
+
+def divided(calls: Calls, graph: Graph) -> tuple[Calls, Calls]:
+    """The calls to take ranges from, and those to measure on: the ones left over, if there are enough."""
+    observed = spread(calls, graph, ELEMENT_BUDGET, _MOST_CALLS)
+    taken = set(map(id, observed))
+    fresh = [call for call in calls if id(call) not in taken]
+    return observed, fresh if len(fresh) >= len(observed) / 2 else calls
+
+
 def observe(graph: Graph, calls: Calls) -> dict[Node, Observed]:
     """What each float tensor held. Masked elements count as zero."""
     masked = masked_scores(graph) | masked_elsewhere(graph)
-    seen: dict[Node, Observed] = {}
-    for call in spread(calls, graph, _ELEMENT_BUDGET):
-        for node, stored in interpreter.walk(graph.outputs.values(), interpreter.bind(graph, call)):
-            if not node.dtype.is_float or isinstance(node.op, ops.Constant) or not stored.size:
+    floats = (x for x in graph.nodes if x.dtype.is_float and not x.is_constant and x.type.size)
+    seen = {node: Observed() for node in floats}
+    # Small calls are taken in together, as NumPy's overhead would outweigh their arithmetic.
+    together = max(int(_ELEMENTS_AT_ONCE / work(graph)), 1)
+    for start in range(0, len(calls), together):
+        given = [interpreter.bind(graph, call) for call in calls[start : start + together]]
+        for steps in zip(*(interpreter.walk(graph.outputs.values(), known) for known in given), strict=True):
+            if (node := steps[0][0]) not in seen:
                 continue
-            values = np.ascontiguousarray(stored, np.float32)
+            values = np.ascontiguousarray([stored for _, stored in steps], np.float32)
             if node in masked:
                 values = unmasked(values)
             if not np.isfinite(values).all():
                 what = "gives NaN or infinity on the calibration data"
                 raise Refusal(what, "Calibrate on inputs that the model handles.", node.layer or node.name)
-            if node not in seen:
-                seen[node] = Observed()
             seen[node].add(values)
-    return seen
+    return {node: observed for node, observed in seen.items() if observed.rows}
 
 
-def spread(calls: Calls, graph: Graph, element_budget: float) -> Calls:
+def work(graph: Graph) -> float:
+    """What one call costs the interpreter, in computed elements."""
+    return max(sum(node.type.size for node in graph.nodes if node.inputs) + graph.operations / 200, 1)
+
+
+def spread(calls: Calls, graph: Graph, element_budget: float, most: int) -> Calls:
     """As many of the calls as the budget of computed elements allows, evenly spread."""
-    elements = sum(node.type.size for node in graph.nodes if node.inputs) + graph.operations / 200
-    count = min(max(int(element_budget / max(elements, 1)), _LEAST_CALLS), _MOST_CALLS)
-    return calls[:: math.ceil(len(calls) / count)]
+    count = min(max(int(element_budget / work(graph)), _LEAST_CALLS), most, len(calls))
+    return [calls[place * len(calls) // count] for place in range(count)]
+
+
+def _mean_square(rows: Array) -> Array:
+    return np.asarray(np.einsum("nrc,nrc->nc", rows, rows) / np.float32(max(rows.shape[1], 1)))

@@ -135,7 +135,7 @@ def _layer(
 def _activation_codes(node: Node, carried: dict[Node, Node]) -> Node | None:
     codes = node.inputs[0] if isinstance(node.op, ops.Dequantize) else None
     if codes and codes.quant and codes.quant.axis is None and codes.dtype.is_integer:
-        return carried[codes] if codes.constant is None else None
+        return carried[codes] if not codes.is_constant else None
     return None
 
 
@@ -164,6 +164,9 @@ def _folded_scale(b: Builder, x: Node, factor: Array) -> Node | None:
     if constant is None:
         return None
     scaled = constant.astype(np.float64) * factor
+    if np.abs(scaled).max() > DType.F32.bounds[1]:
+        # A mask's constant would become infinite, and the zeros that it multiplies NaN.
+        return None
     if x.op.fn is Fn.MUL:
         return _times(b, inner, scaled)
     joined = _folded_scale(b, inner, factor)

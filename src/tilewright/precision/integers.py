@@ -353,7 +353,7 @@ def _as_codes(value: Affine, node: Node) -> Codes | None:
 
 def _is_plain(node: Node) -> bool:
     quant = node.inputs[0].quant if isinstance(node.op, ops.Dequantize) else None
-    return quant is not None and quant.axis is None
+    return quant is not None and (quant.axis is None or node.inputs[0].dtype is DType.I32)
 
 
 def _is_finite(value: Affine) -> bool:

@@ -16,7 +16,11 @@ class LossTally:
     def __init__(self, source: Graph) -> None:
         self._rows = rows_per_call(source) or 1
         masked = masks.masked_elsewhere(source)
-        self._sums = {name: _Sums(is_choice(x), x in masked) for name, x in source.outputs.items()}
+        self._kinds = {name: (is_choice(x), x in masked) for name, x in source.outputs.items()}
+        self.clear()
+
+    def clear(self) -> None:
+        self._sums = {name: _Sums(*kind) for name, kind in self._kinds.items()}
 
     def add(self, found: Mapping[str, Array], expected: Mapping[str, Array], rows: int | None = None) -> None:
         """One call's outputs by name, as real values. With `rows`, only so many of its samples count."""

@@ -93,20 +93,24 @@ def least_gains(graph: Graph, masked: set[Node]) -> dict[Node, float]:
 
 
 def run_time_masks(graph: Graph, masked: set[Node]) -> set[Node]:
-    """The part of `masked` that is computed from the ports alone, and is then added to scores."""
+    """The part of `masked` that is computed from the ports alone, and is then added to scores.
+
+    Where the scores come from a port too, either side may be the mask, so both count.
+    """
     sides = from_ports_alone(node for node in graph.nodes if node in masked)
     added = (
         operand
-        for node in masked - sides
+        for node in masked
         if node.op in (ops.Elementwise(ops.Fn.ADD), ops.Elementwise(ops.Fn.SUB))
+        and all(not x.is_constant for x in node.inputs)
         for operand in node.inputs
-        if operand in sides and operand.constant is None
+        if operand in sides
     )
     return feeding(added)
 
 
 def _starts_a_mask(node: Node, is_on_ports: bool) -> bool:
-    constants = [values for x in node.inputs if (values := constant_value(x)) is not None and values.size]
+    constants = (values for x in node.inputs if (values := constant_value(x)) is not None and values.size)
     match node.op:
         case ops.Pad():
             return node.op.fill <= -MASKED

@@ -9,14 +9,40 @@ import numpy as np
 from tilewright.ir import Array, Builder, DType, Graph, Node, Op, Quantization, ops
 from tilewright.ir.ops import Fn
 from tilewright.passes.rewrite import Rewriter, expand, rebuild, rewrite, rule, with_operands
-from tilewright.precision import masks, prepare, scans
-from tilewright.precision.affine import compact
+from tilewright.precision import masks, prepare, scans, weights
 from tilewright.precision.calibration import Observed
+from tilewright.precision.features import Features
 from tilewright.precision.grids import Grids, Scheme
+from tilewright.precision.scores import Scores
 
 _LINEAR = (Fn.ADD, Fn.SUB, Fn.MUL, Fn.DIV, Fn.NEG)
 _CLAMPS = (Fn.MAX, Fn.MIN)
 _PLAIN_BIAS = 100
+_LEAST_FILL = 1e3
+"""Minus this sinks any score that a softmax meets in practice."""
+
+
+@dataclass(frozen=True)
+class Calibrated:
+    """An `opened` graph, and what calibration found in it."""
+
+    graph: Graph
+    seen: Mapping[Node, Observed]
+    features: Mapping[Node, Features]
+    """By the tensor that a first layer reads."""
+    scores: Scores
+    floats: frozenset[Node] = frozenset()
+    """Steps that stay in FP32 whatever their layer's scheme."""
+
+    def with_outliers(self) -> "Calibrated":
+        seen = {node: replace(item, keeps_outliers=True) for node, item in self.seen.items()}
+        features = {node: replace(item, keeps_outliers=True) for node, item in self.features.items()}
+        return replace(self, seen=seen, features=features)
+
+    @property
+    def clips_outliers(self) -> bool:
+        in_features = any(item.has_outliers for item in self.features.values())
+        return in_features or any(item.has_outliers for item in self.seen.values())
 
 
 @dataclass(frozen=True)
@@ -33,15 +59,17 @@ def opened(graph: Graph) -> Graph:
     scores = masks.masked_scores(graph)
 
     def translate(b: Builder, node: Node, operands: tuple[Node, ...]) -> Node:
+        if node in scores and _subtracts_a_mask(node):
+            return b.add(operands[0], b.map(Fn.NEG, operands[1])).named(node.name)
         added = _with_the_mask_added(b, node, operands) if node in scores else None
         return added or with_operands(b, node, operands)
 
     return prepare.along_last_axis(rebuild(graph, translate))
 
 
-def quantize(graph: Graph, seen: Mapping[Node, Observed], schemes: Mapping[str, Scheme]) -> Quantized:
-    """`graph` is `opened`, and `schemes` has an entry for each of its layers."""
-    return _Quantizer(graph, seen, schemes).run()
+def quantize(model: Calibrated, schemes: Mapping[str, Scheme], *, in_floats: bool) -> Quantized:
+    """`schemes` has an entry for each layer. `in_floats` says that the target carries codes in floats."""
+    return _Quantizer(model, schemes, in_floats).run()
 
 
 @rule(ops.MatMul, ops.Conv)
@@ -64,14 +92,21 @@ def _mask_out_of_the_bias(b: Rewriter, node: Node, op: Op) -> Node | None:
     return b.add(layer, b.constant(mask, node.dtype))
 
 
+def _subtracts_a_mask(node: Node) -> bool:
+    """As in x - (1 - keep) * 1e9. Everything else here expects a mask to be negative."""
+    if node.op != ops.Elementwise(Fn.SUB):
+        return False
+    return any((x.scalar or 0) >= masks.MASKED for x in masks.feeding(node.inputs[1:]))
+
+
 def _with_the_mask_added(b: Builder, node: Node, operands: tuple[Node, ...]) -> Node | None:
     """To a softmax, choosing a huge negative number in place of a score is the same as adding it."""
     if node.op != ops.Elementwise(Fn.WHERE) or not node.dtype.is_float:
         return None
     condition, *choices = operands
-    filled = [(choice.scalar or 0) <= -masks.MASKED for choice in choices]
+    filled = [(choice.scalar or 0) <= -_LEAST_FILL for choice in choices]
     scores = choices[filled[0]]
-    if sum(filled) != 1 or scores.constant is not None or scores.shape != node.shape:
+    if sum(filled) != 1 or scores.is_constant or scores.shape != node.shape:
         return None
     zero = b.constant(0, node.dtype)
     mask = b.map(Fn.WHERE, condition, *(zero if x is scores else x for x in choices))
@@ -81,15 +116,20 @@ def _with_the_mask_added(b: Builder, node: Node, operands: tuple[Node, ...]) -> 
 class _Quantizer:
     """A tensor is rounded only when a reader needs codes, so that bias, scaling and ReLU round once."""
 
-    def __init__(self, graph: Graph, seen: Mapping[Node, Observed], schemes: Mapping[str, Scheme]) -> None:
-        self._graph = graph
-        self._seen = seen
+    def __init__(self, model: Calibrated, schemes: Mapping[str, Scheme], in_floats: bool) -> None:
+        self._in_floats = in_floats
+        self._graph = graph = model.graph
+        self._seen = model.seen
+        self._features = model.features
         self._schemes = schemes
-        self._narrow = scans.float_regions(graph) | {
-            node for node in graph.nodes if node.inputs and schemes[node.layer] is Scheme.BF16
-        }
-        self._floats = self._narrow | masks.steps_around(graph, masks.masked_elsewhere(graph))
-        self._grids = Grids(graph, seen, schemes, self._floats)
+        computed = [node for node in graph.nodes if node.inputs]
+        wide = {node for node in computed if schemes[node.layer] is Scheme.FP32}
+        narrow = {node for node in computed if schemes[node.layer] is Scheme.BF16}
+        self._narrow = (scans.float_regions(graph) | narrow) - wide - model.floats
+        around_masks = masks.steps_around(graph, masks.masked_elsewhere(graph))
+        self._floats = self._narrow | wide | around_masks | model.floats | model.scores.tails
+        self._grids = Grids(graph, model.seen, schemes, self._floats, model.scores.feeding)
+        self._standardized: dict[tuple[Node, int], tuple[Node, Array, Array]] = {}
         self._new: dict[Node, Node] = {}
         self._rounded: dict[Node, Node] = {}
         self._sums: set[Node] = set()
@@ -119,9 +159,9 @@ class _Quantizer:
             operands = [self._unrounded(x) for x in node.inputs]
         elif prepare.selects(node):
             return self._selection(b, node)
-        elif isinstance(op, ops.MatMul | ops.Conv) and all(x.constant is not None for x in others):
+        elif isinstance(op, ops.MatMul | ops.Conv) and all(x.is_constant for x in others):
             operands = self._weighted(b, node)
-        elif isinstance(op, ops.MatMul) and all(x.constant is not None for x in others[1:]):
+        elif isinstance(op, ops.MatMul) and all(x.is_constant for x in others[1:]):
             operands = [self._operand(b, node, 0), self._operand(b, node, 1), *others[1:]]
         elif _is_integer_reduction(node):
             operands = [self._codes(first), *others]
@@ -136,6 +176,8 @@ class _Quantizer:
         if node.inputs[0] not in self._sums and node.inputs[0] not in self._origins:
             # A float is quantized when a reader needs it, and that quantizer later moves ahead of this view.
             return b.apply(op, source, *indices)
+        if _grid_of(source).axis is not None:
+            return b.apply(op, source)
         if isinstance(op, ops.Pad) and op.fill:
             self._sums.add(node)
             return b.apply(op, source)
@@ -148,12 +190,12 @@ class _Quantizer:
         return self._rounded[node]
 
     def _elementwise(self, b: Builder, node: Node, fn: Fn) -> Node | None:
-        variables = list(dict.fromkeys(x for x in node.inputs if x.constant is None))
-        uniform = all(x.scalar is not None for x in node.inputs if x.constant is not None)
+        variables = list(dict.fromkeys(x for x in node.inputs if not x.is_constant))
+        uniform = all(x.scalar is not None for x in node.inputs if x.is_constant)
         if fn is Fn.WHERE or any(x not in self._seen for x in variables):
             return None
         x = variables[0]
-        alone = sum(operand.constant is None for operand in node.inputs) == 1
+        alone = sum(not operand.is_constant for operand in node.inputs) == 1
         linear = alone and fn in _LINEAR and not (fn is Fn.DIV and x is node.inputs[1])
         if (linear or (alone and fn in _CLAMPS and uniform)) and x in self._sums and x not in self._rounded:
             fuses = uniform or not (_is_clamp(x) or any(map(masks.is_masking_constant, node.inputs)))
@@ -165,48 +207,75 @@ class _Quantizer:
             }
             self._origins[node] = self._origins.get(x, x)
         elif linear or fn in (Fn.ADD, Fn.SUB, Fn.MUL) or (fn is Fn.PRELU and alone and x is node.inputs[0]):
-            operands = {x: self._codes(x) for x in variables}
+            operands = {
+                x: self._unrounded(x) if self._joins_unrounded(x, fn) else self._codes(x) for x in variables
+            }
             self._sums.add(node)
         else:
             return None
         return b.apply(node.op, *(operands.get(x, x) for x in node.inputs))
+
+    def _joins_unrounded(self, x: Node, fn: Fn) -> bool:
+        """A residual branch. Where sums are floats anyway, rounding it before it is added only costs time."""
+        return self._in_floats and fn in (Fn.ADD, Fn.SUB) and x in self._sums and weights.has_weights(x)
 
     def _operand(self, b: Builder, node: Node, place: int) -> Node:
         operand = node.inputs[place]
         if operand.constant is None:
             return self._codes(operand)
         bits = self._schemes[node.layer].weight_bits
-        return _stored(b, operand, np.abs(operand.constant).max() / _top(bits) or 1.0, bits)
+        scale = np.asarray(np.abs(operand.constant).max() / weights.top(bits) or 1.0, np.float64)
+        return weights.stored(b, weights.rounded(operand.constant / scale, bits), scale, bits)
 
     def _weighted(self, b: Builder, node: Node) -> list[Node]:
         """The operands of a dense or convolution layer. The bias makes up for the weights' mean error."""
-        x, weights, *extra = node.inputs
-        if isinstance(node.op, ops.MatMul) and weights.rank > 2:
+        x, matrix, *extra = node.inputs
+        if not weights.has_weights(node):
             return [self._codes(x), self._operand(b, node, 1), *extra]
-        assert weights.constant is not None
-        codes, bits = self._codes(x), self._schemes[node.layer].weight_bits
-        exact = weights.constant.astype(np.float64)
-        input_scale = _grid_of(codes).scale
-        scales = self._snapped(node, _weight_scales(exact, bits), input_scale)
-        stored = _stored(b, weights, scales, bits)
+        exact = np.asarray(matrix.constant, np.float64)
+        bias = np.zeros(matrix.shape[-1]) + np.asarray(extra[0].constant if extra else 0)
+        channels = self._seen[x].channels
+        means = channels.mean if channels else None
+        if standardized := self._standardized_features(node):
+            codes, gain, offset = standardized
+            bias += weights.response(exact, offset)
+            exact = exact * weights.by_input(exact, gain)
+            means = None if means is None else (means - offset) / gain
+        else:
+            codes = self._codes(x)
 
-        bias = np.zeros(weights.shape[-1]) + np.asarray(extra[0].constant if extra else 0)
-        means = self._seen[x].channel_means()
-        if means is not None and not (isinstance(node.op, ops.Conv) and node.op.input_dilations):
-            error = exact - np.asarray(stored.inputs[0].constant) * scales
-            by_channel = error.reshape(-1, *weights.shape[-2:]).sum(0)
-            groups = means.reshape(-1, weights.shape[-2])
-            bias += (np.repeat(groups, weights.shape[-1] // len(groups), 0).T * by_channel).sum(0)
-        unit = input_scale * scales
+        bits, input_scale = self._schemes[node.layer].weight_bits, _grid_of(codes).scale
+        scales = self._snapped(node, weights.scales(exact, bits), input_scale)
+        is_transposed = isinstance(node.op, ops.Conv) and node.op.input_dilations
+        if channels and isinstance(node.op, ops.Conv) and not is_transposed:
+            whole = weights.diffused(exact / scales, bits, channels.correlation, node.op.window.dilations)
+        else:
+            whole = weights.rounded(exact / scales, bits)
+        if means is not None and not is_transposed:
+            bias += weights.response(exact - whole * scales, means)
+        stored, unit = weights.stored(b, whole, scales, bits), input_scale * scales
         if np.abs(bias / unit).max() >= 2**30:
             return [codes, stored, b.constant(bias, DType.F32)]
-        whole = b.constant(np.rint(bias / unit), DType.I32, Quantization.of(DType.I32, unit, axis=0))
-        return [codes, stored, b.dequantize(whole)]
+        start = b.constant(np.rint(bias / unit), DType.I32, Quantization.of(DType.I32, unit, axis=0))
+        return [codes, stored, b.dequantize(start)]
+
+    def _standardized_features(self, layer: Node) -> tuple[Node, Array, Array] | None:
+        """For a first layer, codes with a scale for each feature: its operand is codes * gain + offset."""
+        x, bits = layer.inputs[0], self._schemes[layer.layer].activation_bits
+        features = self._features.get(x)
+        if features is None or not features.steps <= self._floats or x in self._grids.masks:
+            return None
+        if (x, bits) not in self._standardized:
+            self._standardized[x, bits] = features.codes(bits, self._grids.spare_range(x) if bits > 8 else 1)
+        return self._standardized[x, bits]
 
     def _snapped(self, node: Node, scales: Array, input_scale: float) -> Array:
         """Weight scales, rounded up so that the layer's multipliers are exact in 15 bits, the cheap kind."""
         while (user := self._graph.sole_user(node)) and _is_clamp(user):
             node = user
+        if self._grids[node].dtype is DType.I32:
+            # Its channels differ too much for 15 bits.
+            return scales
         ratio = input_scale / self._grids[node].quant.scale
         step = 2.0 ** (math.frexp(scales.max() * ratio * 1.001)[1] - 15) / ratio
         return np.asarray(np.ceil(scales / step) * step)
@@ -237,34 +306,8 @@ def _is_clamp(node: Node) -> bool:
 def _is_integer_reduction(node: Node) -> bool:
     if isinstance(node.op, ops.Pool | ops.Reduce):
         return node.op.kind is not ops.Reduction.PROD
-    constant = all(x.constant is not None for x in node.inputs[1:])
+    constant = all(x.is_constant for x in node.inputs[1:])
     return isinstance(node.op, ops.Softmax | ops.Normalize) and constant
-
-
-def _top(bits: int) -> int:
-    return (1 << (bits - 1)) - 1
-
-
-def _weight_scales(weights: Array, bits: int) -> Array:
-    """A scale for each output channel. With few bits, clipping the largest weights lessens the error."""
-    columns = weights.reshape(-1, weights.shape[-1])
-    peaks = np.abs(columns).max(0)
-    full = np.where(peaks > 0, peaks, peaks.max() or 1.0) / _top(bits)
-    if bits >= 8:
-        return np.asarray(full)
-    trials = np.linspace(0.5, 1, 11)[:, None] * full
-    errors = [
-        ((np.clip(np.rint(columns / scales), -_top(bits), _top(bits)) * scales - columns) ** 2).sum(0)
-        for scales in trials
-    ]
-    return np.asarray(np.take_along_axis(trials, np.argmin(errors, 0)[None], 0)[0])
-
-
-def _stored(b: Builder, weights: Node, scales: Array | float, bits: int) -> Node:
-    dtype, top = DType.I16 if bits > 8 else DType.I8, _top(bits)
-    quant = replace(Quantization.of(dtype, compact(scales), axis=weights.rank - 1), low=-top, high=top)
-    codes = np.clip(np.rint(np.asarray(weights.constant, np.float64) / scales), -top, top)
-    return b.dequantize(b.constant(codes, dtype, quant), weights.dtype)
 
 
 def _grid_of(dequantized: Node) -> Quantization:
