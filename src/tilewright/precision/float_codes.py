@@ -55,6 +55,14 @@ def _carrier(low: int, high: int) -> DType:
 
 
 def _quantize(b: Builder, x: Node, op: ops.Quantize) -> Node:
+    codes = codes_as_floats(b, x, op)
+    if op.dtype.is_float:
+        return b.cast(codes, op.dtype, op.quant, saturate=True)
+    return b.cast(codes, _carrier(op.quant.low, op.quant.high), op.quant)
+
+
+def codes_as_floats(b: Builder, x: Node, op: ops.Quantize) -> Node:
+    """What is left to cast of a quantizer, by float32 arithmetic alone."""
     quant = op.quant
     scales, zero_points = map(compact, quant.arrays(x.rank))
     if quant.is_power_of_two or rounds_to_nearest(quant.rounding):
@@ -62,14 +70,12 @@ def _quantize(b: Builder, x: Node, op: ops.Quantize) -> Node:
     else:
         steps = b.div(x, b.constant(scales, DType.F32))
     if op.dtype.is_float:
-        return b.cast(steps, op.dtype, quant, saturate=True)
+        return steps
     codes = _plus(b, _rounded(b, steps, quant.rounding), zero_points)
     if quant.overflow is Overflow.WRAP:
         size = quant.high - quant.low + 1
-        codes = b.sub(codes, b.mul(b.map(Fn.FLOOR, b.div(b.sub(codes, quant.low), size)), size))
-    else:
-        codes = b.clip(codes, quant.low, quant.high)
-    return b.cast(codes, _carrier(quant.low, quant.high), quant)
+        return b.sub(codes, b.mul(b.map(Fn.FLOOR, b.div(b.sub(codes, quant.low), size)), size))
+    return b.clip(codes, quant.low, quant.high)
 
 
 def _rounded(b: Builder, x: Node, mode: Rounding) -> Node:

@@ -16,7 +16,7 @@ from tilewright.ir import Array, Builder, DType, Graph, Node, Op, Overflow, Quan
 from tilewright.ir.ops import Fn
 from tilewright.ir.ops.elementwise import apply_function
 from tilewright.passes.rewrite import with_operands
-from tilewright.precision import prepare, rows, sums
+from tilewright.precision import float_codes, prepare, rows, sums
 from tilewright.precision.affine import Affine, compact, constant_value, is_whole
 from tilewright.precision.fixed_point import requantize, rounds_to_nearest, settle, settle_exactly
 from tilewright.precision.masks import MASKED
@@ -32,6 +32,8 @@ NEGLIGIBLE_SCORE = 24.0
 _COARSEST_SCORE_STEP = 2.0**-7
 _PROBABILITIES = Quantization((2.0**-15,), (0,), 0, 2**15 - 1)
 _MOST_TERMS = 2
+_LARGEST_ROUNDED_FLOAT = 2**20
+"""The kernel that quantizes floats adds a magic number, which leaves room for codes up to this."""
 _SPARE_BITS = {DType.I16: 4, DType.I32: 12}
 """What a grid can give up to a mask, and still be far finer than the codes that it adds up."""
 
@@ -96,13 +98,26 @@ class _Lowering:
 
     def _quantize(self, b: Builder, node: Node, op: ops.Quantize) -> Node | None:
         value = self._values.get(node.inputs[0])
-        if value is None or not op.dtype.is_integer:
+        if not op.dtype.is_integer:
             return None
-        if isinstance(value, Curve):
-            codes = tabulate(b, value, op.dtype, op.quant)
+        if not isinstance(value, Affine):
+            codes = (value and tabulate(b, value, op.dtype, op.quant)) or self._quantize_in_steps(b, node, op)
             return codes and codes.named(node.name)
         codes = requantize(b, value, node.shape, op.dtype, op.quant)
         return codes if codes is value.terms[0].integers else codes.named(node.name)
+
+    def _quantize_in_steps(self, b: Builder, node: Node, op: ops.Quantize) -> Node | None:
+        """A quantizer of floats that wraps or is wide, which only the host takes whole."""
+        origin, quant = node.inputs[0], op.quant
+        while isinstance(origin.op, ops.View) and len(origin.inputs) == 1:
+            origin = origin.inputs[0]
+        has_kernel = (
+            quant.overflow is Overflow.SATURATE and max(-quant.low, quant.high) <= _LARGEST_ROUNDED_FLOAT
+        )
+        if has_kernel or not origin.inputs:
+            return None
+        whole = float_codes.codes_as_floats(b, b.cast(self._node(node.inputs[0]), DType.F32), op)
+        return b.cast(whole, op.dtype, quant, saturate=True)
 
     def _dequantize(self, b: Builder, node: Node, op: ops.Dequantize) -> Value | None:
         codes = self._node(node.inputs[0])

@@ -1,4 +1,4 @@
-"""Any function of one tensor of codes, as a table: exact for 8 bits, in straight pieces for 16."""
+"""Any function of one tensor of codes, as a table: exact for few codes, in straight pieces for many."""
 
 from dataclasses import dataclass
 
@@ -6,10 +6,13 @@ import numpy as np
 
 from tilewright.ir import Array, Builder, DType, Node, Overflow, Quantization, interpreter, ops
 from tilewright.precision.affine import Affine, code_range
+from tilewright.precision.fixed_point import requantize
 
 _PIECES = (64, 128, 256, 512, 1024)
 _FRACTION_BITS = 13
 """Leaves room in 32 bits for a piece that starts well outside the 16-bit range."""
+_MOST_EXACT_CODES = 2**14
+"""Fixed-point types this narrow are chosen bit by bit, for firmware that must equal the model."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,10 @@ def tabulate(b: Builder, curve: Curve, dtype: DType, quant: Quantization) -> Nod
     assert exact is not None
     if curve.codes.dtype.itemsize == 1:
         return b.apply(ops.integer.Lookup(dtype, quant), curve.codes, b.constant(exact))
+    low, high = code_range(curve.codes)
+    is_fixed_point = quant.is_power_of_two and bool(curve.codes.quant and curve.codes.quant.is_power_of_two)
+    if is_fixed_point and high - low < _MOST_EXACT_CODES:
+        return _piece_per_code(b, curve.codes, exact, dtype, quant)
     if quant.overflow is Overflow.WRAP:
         return None
 
@@ -52,6 +59,20 @@ def tabulate(b: Builder, curve: Curve, dtype: DType, quant: Quantization) -> Nod
         if np.abs(found.astype(np.int64) - exact).max() <= 1:
             return b.apply(op, curve.codes, starts, slopes)
     return None
+
+
+def _piece_per_code(b: Builder, codes: Node, exact: Array, dtype: DType, quant: Quantization) -> Node | None:
+    """Spreads the codes over 16 bits, so that each has a level piece of its own, if there are enough."""
+    low, high = code_range(codes)
+    pieces = next((count for count in _PIECES if high - low < count), None)
+    if pieces is None:
+        return None
+    width = 2**16 // pieces
+    spread = Affine.single(codes, width, DType.I16.bounds[0] - low * width, low, high)
+    places = requantize(b, spread, codes.shape, DType.I16, Quantization.of(DType.I16, 1))
+    levels = exact.take(np.arange(pieces) + low - codes.dtype.bounds[0], mode="clip").astype(np.int32)
+    starts, slopes = (b.constant(part, DType.I32) for part in (levels << _FRACTION_BITS, np.zeros(pieces)))
+    return b.apply(ops.integer.Interpolate(dtype, quant, _FRACTION_BITS), places, starts, slopes)
 
 
 def _lines(steps: Array, pieces: int, quant: Quantization) -> tuple[Array, Array]:
