@@ -1,0 +1,1 @@
+"""Holds the Neuron timing model against published timings, and fits its constants."""
