@@ -21,12 +21,16 @@ def cosh(b: Builder, x: Node) -> Node:
     )
 
 
+def sinh(b: Builder, x: Node) -> Node:
+    return b.mul(b.map(Fn.TANH, x), cosh(b, x))
+
+
 def elu(b: Builder, x: Node, alpha: float = 1) -> Node:
-    return b.add(b.relu(x), b.mul(b.sub(b.map(Fn.EXP, b.clip(x, None, 0)), 1), alpha))
+    return b.add(b.relu(x), b.mul(expm1(b, b.clip(x, None, 0)), alpha))
 
 
 def celu(b: Builder, x: Node, alpha: float) -> Node:
-    return b.add(b.relu(x), b.mul(b.sub(b.map(Fn.EXP, b.div(b.clip(x, None, 0), alpha)), 1), alpha))
+    return b.add(b.relu(x), b.mul(expm1(b, b.div(b.clip(x, None, 0), alpha)), alpha))
 
 
 def selu(b: Builder, x: Node, alpha: float = 1.6732632423543772, gamma: float = 1.0507009873554805) -> Node:

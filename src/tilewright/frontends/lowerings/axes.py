@@ -37,7 +37,9 @@ def tile(b: Builder, x: Node, counts: Sequence[int]) -> Node:
     """The whole tensor that many times along each axis, as `numpy.tile`."""
     require(len(counts) == x.rank, "it needs a count for each axis")
     for axis, count in enumerate(counts):
-        if count != 1:
+        if x.shape[axis] == 1:
+            x = b.broadcast(x, [count if other == axis else size for other, size in enumerate(x.shape)])
+        elif count != 1:
             before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
             copies = b.broadcast(b.unsqueeze(x, [axis]), [*before, count, size, *after])
             x = b.reshape(copies, [*before, count * size, *after])

@@ -1,4 +1,4 @@
-"""ONNX, with QONNX's quantizers and ONNX Runtime's fused operators."""
+"""ONNX, with the operators of QONNX, ONNX Runtime and AMD Quark."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path

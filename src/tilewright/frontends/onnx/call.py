@@ -24,7 +24,9 @@ Translator: TypeAlias = Callable[[Builder, "Call"], Result]
 class Family(Enum):
     STANDARD = "ONNX"
     QONNX = "QONNX"
+    CHANNELS_LAST = "QONNX, channels last"
     RUNTIME = "ONNX Runtime"
+    QUARK = "AMD Quark"
 
 
 class Operators(dict[str, Translator]):

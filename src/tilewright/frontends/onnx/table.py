@@ -8,16 +8,19 @@ from tilewright.frontends.onnx.operators import (
     control,
     defined,
     dense,
+    dynamic,
     elementwise,
     fused,
     indexing,
     norms,
     qonnx,
     quantization,
+    quark,
     recurrent,
     reductions,
     resize,
     shapes,
+    signal,
     windows,
 )
 
@@ -26,7 +29,7 @@ NEWEST_OPSET = 29
 
 _STANDARD = (
     attention, control, defined, dense, elementwise, indexing, norms, quantization, recurrent, reductions,
-    resize, shapes, windows,
+    resize, shapes, signal, windows,
 )  # fmt: skip
 
 OPERATORS: Mapping[Family, Mapping[str, Translator]] = {
@@ -34,7 +37,9 @@ OPERATORS: Mapping[Family, Mapping[str, Translator]] = {
         name: translator for module in _STANDARD for name, translator in module.operator.items()
     },
     Family.QONNX: qonnx.operator,
-    Family.RUNTIME: fused.operator,
+    Family.CHANNELS_LAST: qonnx.channels_last_operator,
+    Family.RUNTIME: fused.operator | dynamic.operator,
+    Family.QUARK: quark.operator,
 }
 
 FAMILY_OF_DOMAIN: Mapping[str, Family] = {
@@ -43,5 +48,8 @@ FAMILY_OF_DOMAIN: Mapping[str, Family] = {
     "qonnx.custom_op.general": Family.QONNX,
     "finn.custom_op.general": Family.QONNX,
     "onnx.brevitas": Family.QONNX,
+    "qonnx.custom_op.channels_last": Family.CHANNELS_LAST,
     "com.microsoft": Family.RUNTIME,
+    "com.amd.quark": Family.QUARK,
+    "com.vai.quantize": Family.QUARK,
 }

@@ -79,6 +79,11 @@ def _round_away(b: Builder, op: Operation, x: Node) -> Node:
     )
 
 
+def _log_plus_one(b: Builder, op: Operation, x: Node) -> Node:
+    """Of a power, it is part of a softplus, which the passes know only in its plain form."""
+    return b.map(Fn.LOG, b.add(x, 1)) if x.op == ops.Elementwise(Fn.EXP) else activations.log1p(b, x)
+
+
 def _xor(b: Builder, op: Operation, x: Node, y: Node) -> Node:
     return b.map(Fn.AND, b.map(Fn.OR, x, y), b.map(Fn.NOT, b.map(Fn.AND, x, y)))
 
@@ -183,8 +188,9 @@ OPERATORS: Mapping[str, Converter] = {
     "dot_general": lambda b, op: _product(b, op, op.get("dot_dimension_numbers")),
     "erfc": _elementwise(lambda b, op, x: b.sub(1, b.map(Fn.ERF, x))),
     "exponential_minus_one": _elementwise(lambda b, op, x: activations.expm1(b, x)),
+    "fma": _elementwise(lambda b, op, x, y, z: b.add(b.mul(x, y), z)),
     "is_finite": _elementwise(lambda b, op, x: b.map(Fn.LESS, b.map(Fn.ABS, x), math.inf)),
-    "log_plus_one": _elementwise(lambda b, op, x: b.map(Fn.LOG, b.add(x, 1))),
+    "log_plus_one": _elementwise(_log_plus_one),
     "reduce_precision": _reduce_precision,
     "round_nearest_afz": _elementwise(_round_away),
     "square": _elementwise(lambda b, op, x: b.mul(x, x)),

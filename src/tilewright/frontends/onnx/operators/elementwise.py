@@ -7,6 +7,7 @@ from collections.abc import Callable
 from tilewright.frontends.lowerings import activations
 from tilewright.frontends.lowerings.wide import average
 from tilewright.frontends.onnx.call import Call, Operators, Result
+from tilewright.frontends.onnx.operators.quantization import as_float
 from tilewright.frontends.onnx.tensors import element_type
 from tilewright.ir import Builder, DType, Node
 from tilewright.ir.ops import Fn
@@ -39,6 +40,7 @@ _FORMULAS: dict[str, Callable[..., Node]] = {
     "Mish": lambda b, c, x: activations.mish(b, x),
     "Relu": lambda b, c, x: b.relu(x),
     "Selu": lambda b, c, x: activations.selu(b, x, c.real("alpha", 1.67326319), c.real("gamma", 1.05070102)),
+    "Sinh": lambda b, c, x: activations.sinh(b, x),
     "Softsign": lambda b, c, x: activations.softsign(b, x),
     "Tan": lambda b, c, x: b.div(b.map(Fn.SIN, x), b.map(Fn.COS, x)),
     "ThresholdedRelu": lambda b, c, x: b.map(Fn.WHERE, b.map(Fn.LESS, c.real("alpha", 1), x), x, 0),
@@ -121,7 +123,8 @@ def cast(b: Builder, c: Call) -> Result:
     ):
         raise c.unsupported("integers of less than 8 bits")
     dtype = element_type(c.integer("to")) if c.name == "Cast" else c.input(1).dtype
-    return b.cast(c.x, dtype, saturate=dtype.is_float and dtype.itemsize == 1 and c.flag("saturate", True))
+    x = as_float(b, c.x) if dtype is DType.F32 else c.x
+    return b.cast(x, dtype, saturate=dtype.is_float and dtype.itemsize == 1 and c.flag("saturate", True))
 
 
 @operator("Dropout")

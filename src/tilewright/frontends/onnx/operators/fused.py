@@ -8,7 +8,7 @@ from tilewright.frontends.budget import require_small
 from tilewright.frontends.lowerings.axes import split
 from tilewright.frontends.lowerings.wide import scaled_matmul
 from tilewright.frontends.onnx.call import Call, Operators, Result, Translator
-from tilewright.frontends.onnx.operators import dense, norms, quantization, windows
+from tilewright.frontends.onnx.operators import dense, norms, quantization, resize, windows
 from tilewright.frontends.onnx.operators.attention import join_heads, key_and_query_places, split_heads
 from tilewright.frontends.onnx.operators.quantization import dequantized, quantized
 from tilewright.frontends.onnx.tensors import type_code
@@ -18,6 +18,7 @@ from tilewright.ir.ops import Fn, Reduction
 operator = Operators(
     QuantizeLinear=quantization.quantize_linear,
     DequantizeLinear=quantization.dequantize_linear,
+    GridSample=resize.grid_sample,
     SimplifiedLayerNormalization=norms.rms_norm,
 )
 
@@ -26,6 +27,7 @@ _GEMM = "alpha beta transA transB"
 _WINDOW = "auto_pad dilations group kernel_shape pads strides"
 _ACTIVATION = "activation activation_alpha activation_params"
 _ATTENTION = "num_heads scale mask_filter_value unidirectional"
+PACKED_ATTENTION = f"{_ATTENTION} qkv_hidden_sizes do_rotary past_present_share_buffer"
 
 
 @operator("Gelu", "BiasGelu", "FastGelu", attributes="")
@@ -85,16 +87,23 @@ def embed_layer_norm(b: Builder, c: Call) -> Result:
     return [b.normalize(total, [-1], c.real("epsilon", _EPSILON), c.input(5), c.input(6)), lengths, total]
 
 
-@operator("Attention", attributes=f"{_ATTENTION} qkv_hidden_sizes do_rotary past_present_share_buffer")
+@operator("Attention", attributes=PACKED_ATTENTION)
 def attention(b: Builder, c: Call) -> Result:
-    _require_unset(c, "do_rotary", "past_present_share_buffer")
     packed = b.matmul(c.x, c.input(1), c.optional(2))
+    return attend_packed(b, c, packed, c.optional(3), c.optional(4), c.optional(5))
+
+
+def attend_packed(
+    b: Builder, c: Call, packed: Node, padding: Node | None, past: Node | None, bias: Node | None
+) -> Result:
+    """`packed` holds the queries, the keys and the values side by side."""
+    _require_unset(c, "do_rotary", "past_present_share_buffer")
     widths = c.ints("qkv_hidden_sizes") or [packed.shape[-1] // 3] * 3
     q, k, v = (split_heads(b, x, c.integer("num_heads")) for x in split(b, packed, -1, widths))
-    if past := c.optional(4):
+    if past:
         k, v = (b.concat([b.gather(past, b.constant(place)), x], 2) for place, x in enumerate((k, v)))
     present = b.concat([b.unsqueeze(x, [0]) for x in (k, v)], 0) if c.needs(1) else None
-    return [_attend(b, c, q, k, v, c.optional(3), c.optional(5)), present]
+    return [_attend(b, c, q, k, v, padding, bias), present]
 
 
 @operator("MultiHeadAttention", attributes=_ATTENTION)

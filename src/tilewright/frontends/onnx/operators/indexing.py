@@ -1,16 +1,27 @@
-"""Look-ups, and updates at places that are known when compiling."""
+"""Look-ups, and updates at given places."""
 
+import functools
 import math
 
 import numpy as np
 
 from tilewright.frontends.budget import require_small
+from tilewright.frontends.lowerings.axes import split, unstack
+from tilewright.frontends.lowerings.scatter import scatter_rows
 from tilewright.frontends.onnx.call import Call, Operators, Result
-from tilewright.ir import Array, Builder, DType, Node, Shape
-from tilewright.ir.ops import Fn
+from tilewright.ir import Array, Builder, DType, Node, ops
+from tilewright.ir.ops import Fn, Reduction
 from tilewright.ir.types import require
 
 operator = Operators()
+
+_REDUCTIONS = {
+    "none": None,
+    "add": Reduction.SUM,
+    "mul": Reduction.PROD,
+    "max": Reduction.MAX,
+    "min": Reduction.MIN,
+}
 
 
 @operator("Gather")
@@ -48,18 +59,21 @@ def gather_nd(b: Builder, c: Call) -> Result:
 
 @operator("ScatterND")
 def scatter_nd(b: Builder, c: Call) -> Result:
-    indices = c.constant(1, "indices")
-    depth = indices.shape[-1]
+    depth = c.input(1).shape[-1]
     require(0 < depth <= c.x.rank, "the indices do not fit")
-    return _scatter(b, c, list(np.moveaxis(indices, -1, 0)), c.x.shape[:depth])
+    columns = unstack(b, b.reshape(c.input(1), [1, -1, depth]), 2)
+    terms = [_checked(b, x, c.x.shape[a], math.prod(c.x.shape[a + 1 : depth])) for a, x in enumerate(columns)]
+    places, width = functools.reduce(b.add, terms), math.prod(c.x.shape[depth:])
+    old, updates = b.reshape(c.x, [1, -1, width]), b.reshape(c.input(2), [1, places.shape[1], width])
+    return b.reshape(scatter_rows(b, old, places, updates, _reduction(c)), c.x.shape)
 
 
 @operator("ScatterElements", "Scatter")
 def scatter_elements(b: Builder, c: Call) -> Result:
-    indices = c.constant(1, "indices")
-    coordinates: list[Array] = list(map(np.asarray, np.indices(indices.shape)))
-    coordinates[c.integer("axis", 0)] = indices
-    return _scatter(b, c, coordinates, c.x.shape)
+    indices, updates, axis = c.input(1), c.input(2), range(c.x.rank)[c.integer("axis", 0)]
+    require(indices.rank == updates.rank == c.x.rank, "the indices do not fit")
+    updates = b.slice(updates, [slice(size) for size in indices.shape])
+    return _scatter_along(b, c.x, indices, updates, axis, _reduction(c))
 
 
 @operator("OneHot")
@@ -96,17 +110,49 @@ def _take(b: Builder, x: Node, indices: Node, axis: int) -> Node:
     return b.reshape(x, taken.shape) if takes_all else taken
 
 
-def _scatter(b: Builder, c: Call, coordinates: list[Array], indexed: Shape) -> Node:
-    """Picks each element from the old values or from the updates."""
-    c.choice("reduction", "none", {"none": None})
-    count, rest = math.prod(indexed), c.x.shape[len(indexed) :]
-    require_small(count)
-    pairs = zip(coordinates, indexed, strict=True)
-    targets = np.ravel_multi_index([_from_start(along, size).ravel() for along, size in pairs], indexed)
-    picks = np.arange(count)
-    picks[targets] = count + np.arange(targets.size)
-    both = b.concat([b.reshape(c.x, [count, *rest]), b.reshape(c.input(2), [targets.size, *rest])], 0)
-    return b.reshape(b.gather(both, b.constant(picks)), c.x.shape)
+def _reduction(c: Call) -> Reduction | None:
+    return c.choice("reduction", "none", _REDUCTIONS)
+
+
+def _scatter_along(
+    b: Builder, x: Node, indices: Node, updates: Node, axis: int, reduction: Reduction | None
+) -> Node:
+    for other, size in enumerate(updates.shape):
+        if other != axis and size != x.shape[other]:
+            reached, rest = split(b, x, other, [size, x.shape[other] - size])
+            return b.concat([_scatter_along(b, reached, indices, updates, axis, reduction), rest], other)
+    # Graph networks repeat one index for all of a row's features, and then whole rows can move.
+    indices = _without_repeats(b, indices, axis)
+    features = [other for other in range(axis + 1, x.rank) if indices.shape[other] == 1]
+    groups = [other for other in range(x.rank) if other != axis and other not in features]
+    if any(indices.shape[other] != 1 for other in groups):
+        indices = b.broadcast(indices, [1 if a in features else n for a, n in enumerate(updates.shape)])
+    order = [*groups, axis, *features]
+
+    def as_rows(node: Node) -> Node:
+        sizes = (math.prod(node.shape[other] for other in part) for part in (groups, [axis], features))
+        return b.reshape(b.transpose(node, order), sizes)
+
+    places = _checked(b, b.squeeze(as_rows(indices), [2]), x.shape[axis])
+    result = scatter_rows(b, as_rows(x), places, as_rows(updates), reduction)
+    return b.transpose(b.reshape(result, [x.shape[other] for other in order]), np.argsort(order).tolist())
+
+
+def _without_repeats(b: Builder, x: Node, keep: int) -> Node:
+    """Size 1 for the axes along which the elements are known not to change, apart from `keep`."""
+    if isinstance(x.op, ops.Broadcast):
+        source = b.unsqueeze(x.inputs[0], range(x.rank - x.inputs[0].rank))
+        return b.broadcast(source, [x.shape[a] if a == keep else n for a, n in enumerate(source.shape)])
+    for axis in range(x.rank):
+        if axis != keep and x.constant is not None and not np.diff(x.constant, axis=axis).any():
+            x = b.slice_axis(x, axis, 0, 1)
+    return x
+
+
+def _checked(b: Builder, indices: Node, size: int, stride: int = 1) -> Node:
+    """Indices times a stride. A look-up counts negative ones from the end, and refuses those out of range."""
+    require_small(size)
+    return _take(b, b.constant(np.arange(size) * stride, DType.I32), indices, 0)
 
 
 def _from_start(indices: Array, size: int) -> Array:

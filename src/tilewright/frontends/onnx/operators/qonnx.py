@@ -1,16 +1,21 @@
-"""QONNX's quantizers, as Brevitas, QKeras and FINN export them."""
+"""QONNX's quantizers and channels-last layers, as Brevitas, QKeras and FINN export them."""
+
+from dataclasses import replace
 
 import numpy as np
 
 from tilewright.frontends.lowerings.quantizers import bipolar, on_grid
-from tilewright.frontends.onnx.call import Call, Operators, Result
+from tilewright.frontends.onnx.call import Call, Operators, Result, Translator
+from tilewright.frontends.onnx.operators import norms, windows
 from tilewright.ir import Array, Builder, DType, Node, Rounding
 from tilewright.ir.ops import Fn, Reduction
 from tilewright.ir.types import require
 
 operator = Operators()
+channels_last_operator = Operators()
 
 _WIDEST = 32
+_POOLING = "auto_pad ceil_mode dilations kernel_shape pads storage_order strides"
 # QONNX's "up" and "down" are away from zero and towards it.
 _ROUNDINGS = {
     "ROUND": Rounding.HALF_EVEN,
@@ -76,6 +81,43 @@ def multi_threshold(b: Builder, c: Call) -> Result:
         passed = b.cast(b.map(Fn.LESS_EQUAL, table, b.unsqueeze(x, [-1])), x.dtype)
         reached = on_grid(b, b.reduce(Reduction.SUM, passed, [-1], keep=False), 1, 0, count)
     return b.add(b.mul(reached, c.real("out_scale", 1)), c.real("out_bias", 0))
+
+
+@channels_last_operator("Conv", attributes="auto_pad dilations group kernel_shape pads strides")
+def conv(b: Builder, c: Call) -> Result:
+    return _with_channels_last(b, c, windows.conv, images=2)
+
+
+@operator("MaxPoolNHWC", attributes=_POOLING)
+@channels_last_operator("MaxPool", attributes=_POOLING)
+def max_pool(b: Builder, c: Call) -> Result:
+    return _with_channels_last(b, c, windows.max_pool)
+
+
+@channels_last_operator("BatchNormalization", attributes="epsilon momentum training_mode")
+def batch_norm(b: Builder, c: Call) -> Result:
+    return _with_channels_last(b, c, norms.batch_norm)
+
+
+@operator("QuantAvgPool2d", attributes="kernel stride ibits obits signed data_layout")
+def truncated_average(b: Builder, c: Call) -> Result:
+    """Sums whole numbers, and drops the bits of the sum that `obits` has no room for."""
+    is_last = c.choice("data_layout", "NCHW", {"NCHW": False, "NHWC": True})
+    size, x = c.integer("kernel"), c.x if is_last else windows.channels_last(b, c.x)
+    total = b.pool(Reduction.SUM, x, [size, size], strides=[c.integer("stride")] * 2)
+    bits = ((2 ** min(c.integer("ibits"), _WIDEST) - 1) * size * size).bit_length()
+    kept = min(c.integer("obits"), bits)
+    low, high = -(1 << kept - 1) if c.flag("signed") else 0, (1 << kept) - 1
+    result = on_grid(b, b.mul(total, 2.0 ** (kept - bits)), 1, low, high, rounding=Rounding.FLOOR)
+    return result if is_last else windows.channels_first(b, result)
+
+
+def _with_channels_last(b: Builder, c: Call, translator: Translator, images: int = 1) -> Node:
+    """The standard operator, whose first operands and whose result have their channels last."""
+    moved = [windows.channels_first(b, c.input(place)) for place in range(images)]
+    result = translator(b, replace(c, values=[*moved, *c.values[images:]]))
+    assert isinstance(result, Node)
+    return windows.channels_last(b, result)
 
 
 def _rounded(

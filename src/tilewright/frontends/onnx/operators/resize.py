@@ -1,11 +1,15 @@
-"""Resize, and the Upsample that it replaced."""
+"""Resizing an image, and sampling it on a grid."""
 
 import math
+from typing import get_args
+
+import numpy as np
 
 from tilewright.frontends.lowerings import resize as resizing
+from tilewright.frontends.lowerings import sampling
 from tilewright.frontends.onnx.call import Call, Operators, Result
 from tilewright.frontends.onnx.operators.windows import channels_first, channels_last
-from tilewright.ir import Array, Builder, Node, Rounding
+from tilewright.ir import Builder, Node, Rounding
 
 operator = Operators()
 
@@ -15,41 +19,66 @@ _ROUNDINGS = {
     "floor": Rounding.FLOOR,
     "ceil": Rounding.CEIL,
 }
+_NEAR_A_TIE = 1e-6
+"""ONNX Runtime takes a coordinate this close to a half for a tie."""
+_INTERPOLATIONS: dict[str, sampling.Interpolation] = {
+    "nearest": "nearest", "linear": "linear", "bilinear": "linear", "cubic": "cubic", "bicubic": "cubic",
+}  # fmt: skip
+_PADDINGS: dict[str, sampling.Padding] = {name: name for name in get_args(sampling.Padding)}
 
 
 @operator("Resize", "Upsample")
 def resize(b: Builder, c: Call) -> Result:
-    if c.flag("antialias"):
-        raise c.unsupported("antialiasing")
     mode = "asymmetric" if _is_old(c) else c.string("coordinate_transformation_mode", "half_pixel")
     if mode == "tf_crop_and_resize":
-        raise c.unsupported("cropping")
-    places = {
-        axis: resizing.coordinates(mode, c.x.shape[axis], size, scale)
+        raise c.unsupported("cropping", "Crop with Slice, or sample with GridSample.")
+    changes = {
+        axis: (size, scale)
         for axis, (size, scale) in _sizes_and_scales(c).items()
         if size != c.x.shape[axis] or scale not in (None, 1)
     }
-    if min(places, default=0) < 2:
-        return _sample(b, c, c.x, places)
-    moved = {axis - 1: along for axis, along in places.items()}
-    return channels_first(b, _sample(b, c, channels_last(b, c.x), moved))
+    if min(changes, default=0) < 2:
+        return _sample(b, c, c.x, mode, changes)
+    moved = {axis - 1: change for axis, change in changes.items()}
+    return channels_first(b, _sample(b, c, channels_last(b, c.x), mode, moved))
 
 
-def _sample(b: Builder, c: Call, x: Node, places: dict[int, Array]) -> Node:
-    match mode := c.string("mode", "nearest"):
-        case "nearest" if _is_old(c):
-            if any(len(along) < x.shape[axis] for axis, along in places.items()):
-                raise c.unsupported("shrinking at opset 10", "Export at opset 11 or later.")
-            return resizing.nearest(b, x, places, Rounding.FLOOR)
-        case "nearest":
-            return resizing.nearest(b, x, places, c.choice("nearest_mode", "round_prefer_floor", _ROUNDINGS))
-        case "linear" | "bilinear":
-            return resizing.linear(b, x, places)
-        case "cubic":
-            return resizing.cubic(
-                b, x, places, c.real("cubic_coeff_a", -0.75), inside_only=c.flag("exclude_outside")
-            )
-    raise c.unsupported(f"mode {mode!r}")
+@operator("GridSample", attributes="align_corners mode padding_mode")
+def grid_sample(b: Builder, c: Call) -> Result:
+    mode, padding = c.choice("mode", "linear", _INTERPOLATIONS), c.choice("padding_mode", "zeros", _PADDINGS)
+    x, aligned = channels_last(b, c.x), c.flag("align_corners")
+    return channels_first(b, sampling.grid_sample(b, x, c.input(1), mode, padding, align_corners=aligned))
+
+
+@operator("AffineGrid")
+def affine_grid(b: Builder, c: Call) -> Result:
+    sizes = c.constant(1, "size").tolist()[2:]
+    return sampling.affine_grid(b, c.x, sizes, align_corners=c.flag("align_corners"))
+
+
+def _sample(b: Builder, c: Call, x: Node, mode: str, changes: dict[int, tuple[int, float | None]]) -> Node:
+    interpolation = c.choice("mode", "nearest", _INTERPOLATIONS)
+    if interpolation == "nearest":
+        return _nearest(b, c, x, mode, changes)
+    kernel = resizing.keys(c.real("cubic_coeff_a", -0.75)) if interpolation == "cubic" else resizing.TRIANGLE
+    for axis, (size, scale) in changes.items():
+        along = resizing.coordinates(mode, x.shape[axis], size, scale)
+        width = max(1 / (scale or size / x.shape[axis]), 1) if c.flag("antialias") else 1
+        x = resizing.filtered(b, x, axis, along, kernel, width, inside_only=c.flag("exclude_outside"))
+    return x
+
+
+def _nearest(b: Builder, c: Call, x: Node, mode: str, changes: dict[int, tuple[int, float | None]]) -> Node:
+    if _is_old(c) and any(size < x.shape[axis] for axis, (size, _) in changes.items()):
+        raise c.unsupported("shrinking at opset 10", "Export at opset 11 or later.")
+    rounding = Rounding.FLOOR if _is_old(c) else c.choice("nearest_mode", "round_prefer_floor", _ROUNDINGS)
+    places = {}
+    for axis, (size, scale) in changes.items():
+        along = resizing.coordinates(mode, x.shape[axis], size, scale, np.float32)
+        ties = np.floor(along) + 0.5
+        is_tie = (abs(along - ties) <= _NEAR_A_TIE) & (rounding in (Rounding.HALF_DOWN, Rounding.HALF_UP))
+        places[axis] = np.where(is_tie, ties, along)
+    return resizing.nearest(b, x, places, rounding)
 
 
 def _is_old(c: Call) -> bool:
@@ -69,5 +98,5 @@ def _sizes_and_scales(c: Call) -> dict[int, tuple[int, float | None]]:
         scale = policy(size / old for size, old in zip(sizes, olds, strict=True))
         return {axis: (math.floor(old * scale + 0.5), scale) for axis, old in zip(axes, olds, strict=True)}
     scales = c.reals("scales") or c.constant(1 if _is_old(c) else 2, "scales").ravel().tolist()
-    # The scales are float32, so a product that is meant to be whole can fall just short.
-    return {a: (math.floor(old * s * (1 + 2**-24)), s) for a, old, s in zip(axes, olds, scales, strict=True)}
+    # The scales are float32, and so is their product, which makes whole what falls just short.
+    return {a: (int(np.float32(old * s)), s) for a, old, s in zip(axes, olds, scales, strict=True)}
