@@ -26,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--dump-ir", type=Path, metavar="DIR", help="write the IR after each stage")
     parser.add_argument("--no-cache", "--no_cache", action="store_true", help="compile even if done before")
     _add_tuning(parser)
+    arguments.add_layout(parser, "the data of --calibrate")
     neuronx_cc.add_flags(parser)
 
 
@@ -91,6 +92,7 @@ def run(args: argparse.Namespace) -> int:
     }
     options = {name: value for name, value in given.items() if value is not None}
     options |= port_flags.options_in(args)
+    options |= arguments.layout(args)
     artifact = compile(
         args.model, calibrate=args.calibrate, cache=not args.no_cache, dump_ir=args.dump_ir, **options
     )
