@@ -202,4 +202,7 @@ def _needs_every_bit(node: Node) -> bool:
     """Indices, positions and angles: a relative error of 2**-9 in them changes the result outright."""
     if isinstance(node.op, ops.Cast):
         return (node.dtype.is_integer or is_fp8(node.dtype)) and node.inputs[0].dtype.is_float
+    if node.op == ops.Elementwise(Fn.SUB):
+        # The fraction of a position, which weighs its two neighbours.
+        return node.inputs[1].op == ops.Elementwise(Fn.FLOOR)
     return isinstance(node.op, ops.Elementwise) and node.op.fn in _NEEDS_EVERY_BIT

@@ -6,7 +6,7 @@ from tilewright.errors import Problems
 from tilewright.ir import Builder, DType, Graph, Node, ops
 from tilewright.options import Options, flag
 from tilewright.passes.rewrite import rebuild, with_operands
-from tilewright.precision import autocast, roundings, scans
+from tilewright.precision import autocast, lookups, roundings, scans
 from tilewright.precision.affine import constant_value
 from tilewright.precision.assignment import Assignment, lower_codes
 from tilewright.precision.calibration import Calls
@@ -23,7 +23,7 @@ def assign(
     casts = bool(options.auto_cast or options.auto_cast_type)
     _check(options, capabilities, quantized, casts, bool(calibration))
     if capabilities.integers:
-        source = scans.fused(source)
+        source = lookups.as_products(scans.fused(source))
     if quantized:
         result = _keep_quantization(source, options, capabilities, casts)
     elif calibration and not casts:

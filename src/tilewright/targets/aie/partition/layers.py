@@ -7,8 +7,9 @@ from functools import cached_property
 
 from tilewright.errors import Problem, Problems
 from tilewright.hardware.aie.devices import Device
-from tilewright.ir import Graph, Node, op_name
+from tilewright.ir import Graph, Node, op_name, ops
 from tilewright.targets.aie.families import FAMILIES
+from tilewright.targets.aie.families.rewrites.views import only_moves
 from tilewright.targets.aie.host.stages import is_port_conversion, runs_on_host
 from tilewright.targets.aie.model.layer import Layer
 from tilewright.targets.aie.model.views import is_view
@@ -94,8 +95,10 @@ def partition(graph: Graph, device: Device, copied: Collection[Node] = ()) -> Pa
     problems = Problems()
     port_tail: set[Node] = set()
     host_tail: set[Node] = set()
+    repeats = {node for node in graph.nodes if isinstance(node.op, ops.Broadcast)}
+    on_array = repeats if only_moves(graph) else set()
     for node in reversed(graph.nodes):
-        if runs_on_host(node) and host_tail.issuperset(graph.users[node]):
+        if runs_on_host(node) and node not in on_array and host_tail.issuperset(graph.users[node]):
             host_tail.add(node)
             if is_port_conversion(node) and port_tail.issuperset(graph.users[node]):
                 port_tail.add(node)
@@ -105,14 +108,14 @@ def partition(graph: Graph, device: Device, copied: Collection[Node] = ()) -> Pa
     claimed: set[Node] = set()
     layers: list[Layer] = []
     for node in graph.nodes:
-        at_start = before.issuperset(node.inputs)
+        at_start = before.issuperset(node.inputs) and node not in on_array
         if node in claimed:
             continue
         if not node.inputs or (at_start and is_port_conversion(node) and runs_on_host(node)):
             before.add(node)
         elif node in port_tail or after.intersection(node.inputs):
             after.add(node)
-        elif node in copied or not is_view(node):
+        elif node in copied or node in on_array or not is_view(node):
             layer, reasons = _claim(node, graph, device)
             if layer:
                 layers.append(layer)

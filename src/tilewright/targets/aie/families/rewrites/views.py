@@ -44,6 +44,11 @@ def with_fewer_kernels(graph: Graph) -> Graph:
     )
 
 
+def only_moves(graph: Graph) -> bool:
+    """A model such as a nearest resize computes nothing, so its copying is the array's work."""
+    return not any(ops.does_arithmetic(node.op) for node in graph.nodes)
+
+
 def is_beside_a_port(node: Node, graph: Graph) -> bool:
     """Whether only conversions lie between the node and the inputs, or between it and the outputs."""
 
@@ -53,7 +58,7 @@ def is_beside_a_port(node: Node, graph: Graph) -> bool:
     def to_host(value: Node) -> bool:
         return all(is_port_conversion(user) and to_host(user) for user in graph.users[value])
 
-    return from_host(node.inputs[0]) or to_host(node)
+    return (from_host(node.inputs[0]) or to_host(node)) and not only_moves(graph)
 
 
 def _shuffle(node: Node, graph: Graph) -> _Shuffle | None:
