@@ -11,6 +11,8 @@ def expm1(b: Builder, x: Node) -> Node:
 
 
 def log1p(b: Builder, x: Node) -> Node:
+    if x.op == ops.Elementwise(Fn.EXP):
+        return b.map(Fn.SOFTPLUS, x.inputs[0])
     rounded, lost = _log1p_terms(b, x)
     return b.add(rounded, b.map(Fn.WHERE, b.map(Fn.LESS, b.map(Fn.ABS, x), 0.5), lost, 0))
 

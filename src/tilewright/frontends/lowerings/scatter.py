@@ -21,9 +21,18 @@ def scatter_rows(b: Builder, old: Node, places: Node, updates: Node, reduction: 
     An update whose place is -1 is dropped. Without a reduction, the last update of a row wins.
     """
     require(old.dtype is updates.dtype, f"cannot put {updates.dtype.value} into {old.dtype.value}")
-    require(old.dtype is not DType.BOOL or not reduction, "booleans cannot be reduced")
+    if old.dtype is DType.BOOL and reduction:
+        counts = scatter_rows(b, b.cast(old, DType.I32), places, b.cast(updates, DType.I32), reduction)
+        return b.cast(counts, DType.BOOL)
     if not updates.type.size:
         return old
+    if reduction is Reduction.MEAN:
+        # The old value counts as one of those that are averaged.
+        ones = (
+            b.broadcast(b.constant(1, old.dtype), [places.shape[0], x.shape[1], 1]) for x in (old, updates)
+        )
+        counts = scatter_rows(b, next(ones), places, next(ones), Reduction.SUM)
+        return b.div(scatter_rows(b, old, places, updates, Reduction.SUM), counts)
     old, updates, places = b.cast(old, old.dtype), b.cast(updates, old.dtype), b.cast(places, DType.I32)
     require_small(old.shape[0] * (old.shape[1] + updates.shape[1]))
     if places.constant is None:

@@ -24,9 +24,10 @@ def _read(model: Any, request: Request) -> Graph:
 
 
 def _operators() -> Mapping[str, Sequence[str]]:
+    from tilewright.frontends.onnx.call import Family
     from tilewright.frontends.onnx.table import OPERATORS
 
-    return {family.value: list(names) for family, names in OPERATORS.items()}
+    return {family.value: list(names) for family, names in OPERATORS.items() if family is not Family.PYTORCH}
 
 
 FORMAT = Format(

@@ -27,6 +27,8 @@ class Family(Enum):
     CHANNELS_LAST = "QONNX, channels last"
     RUNTIME = "ONNX Runtime"
     QUARK = "AMD Quark"
+    PYTORCH = "PyTorch"
+    """Ours, and in no user's file."""
 
 
 class Operators(dict[str, Translator]):

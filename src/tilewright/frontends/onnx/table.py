@@ -13,6 +13,7 @@ from tilewright.frontends.onnx.operators import (
     fused,
     indexing,
     norms,
+    pytorch,
     qonnx,
     quantization,
     quark,
@@ -27,6 +28,8 @@ from tilewright.frontends.onnx.operators import (
 NEWEST_OPSET = 29
 """An operator that ONNX has changed since may no longer mean what its translator assumes."""
 
+PYTORCH_DOMAIN = "tilewright.pytorch"
+
 _STANDARD = (
     attention, control, defined, dense, elementwise, indexing, norms, quantization, recurrent, reductions,
     resize, shapes, signal, windows,
@@ -40,6 +43,7 @@ OPERATORS: Mapping[Family, Mapping[str, Translator]] = {
     Family.CHANNELS_LAST: qonnx.channels_last_operator,
     Family.RUNTIME: fused.operator | dynamic.operator,
     Family.QUARK: quark.operator,
+    Family.PYTORCH: pytorch.operator,
 }
 
 FAMILY_OF_DOMAIN: Mapping[str, Family] = {
@@ -52,4 +56,5 @@ FAMILY_OF_DOMAIN: Mapping[str, Family] = {
     "com.microsoft": Family.RUNTIME,
     "com.amd.quark": Family.QUARK,
     "com.vai.quantize": Family.QUARK,
+    PYTORCH_DOMAIN: Family.PYTORCH,
 }

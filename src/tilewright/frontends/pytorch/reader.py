@@ -20,6 +20,7 @@ from tilewright.errors import Problems, Refusal
 from tilewright.frontends import examples
 from tilewright.frontends.onnx.reader import Aliases, read_proto
 from tilewright.frontends.pytorch.archive import SavedProgram
+from tilewright.frontends.pytorch.decompositions import decomposed
 from tilewright.frontends.request import Declared, Request
 from tilewright.ir import DType, Graph, Shape
 from tilewright.progress import step
@@ -196,6 +197,7 @@ def _convert(
     if not outputs:
         raise Refusal("the model returns no tensor", "Return the tensors that you need.")
     try:
+        program = decomposed(program)
         exported = torch.onnx.export(program, opset_version=_OPSET, optimize=False, verbose=False)
     except Exception as error:
         _refuse_unknown_operators(program, names)

@@ -9,7 +9,9 @@ import numpy as np
 from tilewright import limits
 from tilewright.frontends.damage import unsupported
 from tilewright.frontends.lowerings import spatial
-from tilewright.frontends.stablehlo.operation import COMBINE, Converter, Operation
+from tilewright.frontends.lowerings.axes import unstack
+from tilewright.frontends.lowerings.scatter import scatter_rows
+from tilewright.frontends.stablehlo.operation import Converter, Operation
 from tilewright.ir import Builder, DType, Node
 from tilewright.ir.ops import Fn
 
@@ -151,30 +153,39 @@ def _gathered(b: Builder, x: Node, indices: Node, numbers: Mapping[str, Any], si
 
 
 def _scatter(b: Builder, op: Operation) -> Node:
-    """With constant indices, where each update lands is known, so each element can fetch its own."""
-    if len(op.operands) != 3 or op[1].constant is None:
-        raise unsupported("a scatter of several tensors, or whose indices depend on the data")
+    """Each update is a row over the axes that the indices do not address. One outside is dropped."""
+    if len(op.operands) != 3:
+        raise unsupported("a scatter of several tensors")
     block = op.instruction.regions[0]
     replaces = not block.instructions and block.returned == [block.arguments[1].number]
-    combine = None if replaces else COMBINE[op.reduction()]
+    reduction = None if replaces else op.reduction()
     x, indices, updates = op.operands
     numbers = {
         _SCATTER_AS_GATHER.get(key, key): value for key, value in op.get("scatter_dimension_numbers").items()
     }
-    extents = (updates.shape[axis] for axis in numbers.get("offset_dims", []))
     single = [*numbers.get("collapsed_slice_dims", []), *numbers.get("operand_batching_dims", [])]
-    sizes = [1 if axis in single else next(extents) for axis in range(x.rank)]
-    vectors = np.moveaxis(np.asarray(indices.constant)[..., None], numbers.get("index_vector_dim", 0), 0)
-    room = [x.shape[axis] - sizes[axis] for axis in numbers.get("start_index_map", [])]
-    inside = all(((starts >= 0) & (starts <= most)).all() for starts, most in zip(vectors, room, strict=True))
-    numbered = b.reshape(iota(b, [x.type.size], 0), x.shape)
-    targets = np.ravel(np.asarray(_gathered(b, numbered, indices, numbers, sizes).constant))
-    if not inside or np.unique(targets).size != targets.size:
-        raise unsupported("a scatter whose indices repeat or lie outside the tensor")
-    sources = np.full(x.shape, -1)
-    sources.flat[targets] = np.arange(targets.size)
-    fetched = b.gather(b.reshape(updates, [-1]), b.constant(np.maximum(sources, 0), DType.I32))
-    return b.map(Fn.WHERE, b.constant(sources >= 0), b.map(combine, x, fetched) if combine else fetched, x)
+    windows = dict(
+        zip((a for a in range(x.rank) if a not in single), numbers.get("offset_dims", []), strict=True)
+    )
+    sizes = [updates.shape[windows[axis]] if axis in windows else 1 for axis in range(x.rank)]
+    indexed = numbers.get("start_index_map", [])
+    whole = [axis for axis in windows if axis not in indexed and sizes[axis] == x.shape[axis]]
+    order = [*(axis for axis in range(x.rank) if axis not in whole), *whole]
+    rows, row_sizes = ([1 if axis in whole else n for axis, n in enumerate(s)] for s in (x.shape, sizes))
+    places = _gathered(b, b.reshape(iota(b, [math.prod(rows)], 0), rows), indices, numbers, row_sizes)
+    vector_axis = numbers.get("index_vector_dim", 0)
+    vectors = (
+        b.unsqueeze(indices, [-1]) if vector_axis == indices.rank else b.move_axis(indices, vector_axis, -1)
+    )
+    for axis, start in zip(indexed, unstack(b, vectors, -1), strict=True):
+        inside = b.map(Fn.EQUAL, b.cast(_start(b, start, x.shape[axis], sizes[axis]), start.dtype), start)
+        places = b.map(Fn.WHERE, b.unsqueeze(inside, list(windows.values())), places, -1)
+    features = [windows[axis] for axis in whole]
+    by_row = b.transpose(updates, [*(a for a in range(updates.rank) if a not in features), *features])
+    width = math.prod(x.shape[axis] for axis in whole)
+    old, new = (b.reshape(node, [1, -1, width]) for node in (b.transpose(x, order), by_row))
+    result = scatter_rows(b, old, b.reshape(places, [1, -1]), new, reduction)
+    return b.transpose(b.reshape(result, [x.shape[axis] for axis in order]), np.argsort(order).tolist())
 
 
 def _counting(b: Builder, op: Operation, shape: Sequence[int]) -> Node:

@@ -79,11 +79,6 @@ def _round_away(b: Builder, op: Operation, x: Node) -> Node:
     )
 
 
-def _log_plus_one(b: Builder, op: Operation, x: Node) -> Node:
-    """Of a power, it is part of a softplus, which the passes know only in its plain form."""
-    return b.map(Fn.LOG, b.add(x, 1)) if x.op == ops.Elementwise(Fn.EXP) else activations.log1p(b, x)
-
-
 def _xor(b: Builder, op: Operation, x: Node, y: Node) -> Node:
     return b.map(Fn.AND, b.map(Fn.OR, x, y), b.map(Fn.NOT, b.map(Fn.AND, x, y)))
 
@@ -190,7 +185,7 @@ OPERATORS: Mapping[str, Converter] = {
     "exponential_minus_one": _elementwise(lambda b, op, x: activations.expm1(b, x)),
     "fma": _elementwise(lambda b, op, x, y, z: b.add(b.mul(x, y), z)),
     "is_finite": _elementwise(lambda b, op, x: b.map(Fn.LESS, b.map(Fn.ABS, x), math.inf)),
-    "log_plus_one": _elementwise(_log_plus_one),
+    "log_plus_one": _elementwise(lambda b, op, x: activations.log1p(b, x)),
     "reduce_precision": _reduce_precision,
     "round_nearest_afz": _elementwise(_round_away),
     "square": _elementwise(lambda b, op, x: b.mul(x, x)),

@@ -21,6 +21,7 @@ _REDUCTIONS = {
     "mul": Reduction.PROD,
     "max": Reduction.MAX,
     "min": Reduction.MIN,
+    "mean": Reduction.MEAN,
 }
 
 
@@ -111,7 +112,10 @@ def _take(b: Builder, x: Node, indices: Node, axis: int) -> Node:
 
 
 def _reduction(c: Call) -> Reduction | None:
-    return c.choice("reduction", "none", _REDUCTIONS)
+    reduction = c.choice("reduction", "none", _REDUCTIONS)
+    if reduction is Reduction.MEAN and not c.x.dtype.is_float:
+        raise c.unsupported("a mean of integers", "Cast them to floats first.")
+    return reduction
 
 
 def _scatter_along(

@@ -92,7 +92,7 @@ def dynamic_codes(b: Builder, x: Node) -> tuple[Node, Node, Node]:
     low, high = (b.reduce(kind, x, range(x.rank), keep=False) for kind in (Reduction.MIN, Reduction.MAX))
     low = b.clip(low, None, 0)
     span = b.sub(b.relu(high), low)
-    scale = b.div(b.map(Fn.WHERE, b.map(Fn.EQUAL, span, 0), 1, span), _LAST_CODE)
+    scale = b.map(Fn.WHERE, b.map(Fn.EQUAL, span, 0), 1, b.div(span, _LAST_CODE))
     zero_point = b.map(Fn.ROUND, b.div(b.map(Fn.NEG, low), scale))
     codes = b.clip(b.add(b.map(Fn.ROUND, b.div(x, scale)), zero_point), 0, _LAST_CODE)
     return codes, scale, zero_point

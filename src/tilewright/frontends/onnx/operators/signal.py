@@ -11,7 +11,7 @@ from tilewright.ir.types import require
 
 operator = Operators()
 
-_COSINE_TERMS = {
+_COSINE_TERMS: dict[str, tuple[float, ...]] = {
     "HannWindow": (0.5, -0.5),
     "HammingWindow": (25 / 46, -21 / 46),
     "BlackmanWindow": (0.42, -0.5, 0.08),
@@ -42,7 +42,10 @@ def cosine_window(b: Builder, c: Call) -> Result:
     size = int(c.number(0, "size"))
     require_small(size)
     angles = 2 * np.pi * np.arange(size) / (size if c.flag("periodic", True) else size - 1)
-    terms = [share * np.cos(order * angles) for order, share in enumerate(_COSINE_TERMS[c.name])]
+    shares = _COSINE_TERMS[c.name]
+    if c.name == "HammingWindow" and c.opset >= 29:
+        shares = c.real("alpha", 0.54), -c.real("beta", 0.46)
+    terms = [share * np.cos(order * angles) for order, share in enumerate(shares)]
     return _table(b, c, np.sum(terms, 0))
 
 
