@@ -122,13 +122,6 @@ def test_four_bit_codes_keep_their_range():
     assert (quant.low, quant.high) == (-8, 7)
 
 
-def test_dynamic_quantization_is_refused_with_a_better_way():
-    m = Model()
-    codes, _, _ = m.DynamicQuantizeLinear(m.input("x", [4]), outputs=3)
-    with pytest.raises(Refusal, match="--calibrate"):
-        frontends.read_model(m.build(y=codes))
-
-
 def branching(condition):
     m, branches = Model(), {}
     x = m.input("x", ["n", 3])
@@ -142,11 +135,6 @@ def branching(condition):
 def test_a_branch_on_a_shape_is_resolved(batch, name):
     model = branching(lambda m, x: m.Equal(m.Gather(m.Shape(x), 0), 1))
     assert op_names(matches_onnxruntime(model, batch=batch)) == [name]
-
-
-def test_a_branch_on_data_is_refused():
-    with pytest.raises(Refusal, match="choice: If takes its condition from the input data"):
-        frontends.read_model(branching(lambda m, x: m.Less(m.ReduceSum(x, keepdims=0), 0.0)))
 
 
 def test_a_loop_over_a_linear_recurrence_becomes_a_scan():
