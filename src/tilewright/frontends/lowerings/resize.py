@@ -30,7 +30,7 @@ def coordinates(
     require(min(old, new) >= 1, f"cannot resize {old} elements to {new}")
     limits.require_within(new, LONGEST_INDEXED_AXIS, "elements on a resized axis")
     places, ratio = np.arange(new, dtype=real), real(new / old if scale is None else scale)
-    centres = (places + 0.5) / ratio
+    centres: Array = (places + 0.5) / ratio
     match mode:
         case "half_pixel":
             return centres - 0.5

@@ -23,9 +23,9 @@ _LARGEST_PRODUCT = 1 << 24
 
 
 class _Tap(NamedTuple):
-    """Along one axis, a pixel that each point reads. The index may lie outside, where the image is zero."""
+    """Along one axis, a pixel that each point reads. It may lie outside, where the image is zero."""
 
-    index: Node
+    pixel: Node
     weight: Node
 
 
@@ -116,7 +116,7 @@ def _by_products(b: Builder, x: Node, taps: Sequence[Sequence[_Tap]]) -> Node:
 
 def _by_looking_up(b: Builder, x: Node, taps: Sequence[Sequence[_Tap]]) -> Node:
     batch, *sizes, channels = x.shape
-    is_shared = taps[0][0].index.shape[0] == 1
+    is_shared = taps[0][0].pixel.shape[0] == 1
     table = b.reshape(x, [batch if is_shared else 1, -1, channels])
     images = b.constant(np.arange(1 if is_shared else batch)[:, None], DType.I32)
     inside = [[_inside(b, tap, size) for tap in along] for along, size in zip(taps, sizes, strict=True)]
@@ -124,7 +124,7 @@ def _by_looking_up(b: Builder, x: Node, taps: Sequence[Sequence[_Tap]]) -> Node:
     for corner in itertools.product(*inside):
         row = b.mul(images, math.prod(sizes))
         for axis, tap in enumerate(corner):
-            row = b.add(b.mul(tap.index, math.prod(sizes[axis + 1 :])), row)
+            row = b.add(b.mul(tap.pixel, math.prod(sizes[axis + 1 :])), row)
         weight = functools.reduce(b.mul, (tap.weight for tap in corner))
         found = b.reshape(b.gather(table, b.reshape(row, [-1]), 1), [batch, -1, channels])
         terms.append(b.mul(found, b.unsqueeze(weight, [2])))
@@ -132,5 +132,5 @@ def _by_looking_up(b: Builder, x: Node, taps: Sequence[Sequence[_Tap]]) -> Node:
 
 
 def _inside(b: Builder, tap: _Tap, size: int) -> _Tap:
-    index = b.clip(tap.index, 0, size - 1)
-    return _Tap(index, b.map(Fn.WHERE, b.map(Fn.EQUAL, index, tap.index), tap.weight, 0))
+    index = b.clip(tap.pixel, 0, size - 1)
+    return _Tap(index, b.map(Fn.WHERE, b.map(Fn.EQUAL, index, tap.pixel), tap.weight, 0))
