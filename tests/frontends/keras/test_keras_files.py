@@ -102,10 +102,10 @@ def test_weights_of_another_model_are_refused(tmp_path, weights, complaint):
 
 @pytest.mark.parametrize(
     "call",
-    [{"args": [["x", 0, 0]] * 2}, [["x", 0, 0, {"mask": ["x", 0, 0]}]], [["x", 0, 0, {"training": True}]]],
+    [{"args": [["x", 0, 0]] * 2}, [["x", 0, 0, {"other": ["x", 0, 0]}]], [["x", 0, 0, {"training": True}]]],
 )
 def test_no_argument_of_a_call_is_ignored(tmp_path, call):
-    layers = [FUNCTIONAL["config"]["layers"][0], layer("Softmax", "both", call)]
+    layers = [FUNCTIONAL["config"]["layers"][0], layer("Softmax", "both", call, trainable=True)]
     config = {**FUNCTIONAL, "config": {**FUNCTIONAL["config"], "layers": layers}}
     with pytest.raises(Refusal, match="both: a layer that is called with"):
         read_in_process(save(tmp_path / "w.h5"), config)
@@ -149,8 +149,8 @@ def test_qkeras_activations(tmp_path):
     relu = {"class_name": "quantized_relu", "config": {"bits": 3, "integer": 1, "negative_slope": 0.0}}
     graph = read_in_process(path, sequential(layer("QActivation", "q", activation=relu)))
     assert_computes(graph, [X], [np.clip(np.rint(X * 4), 0, 7) / 4], tolerance=0)
-    relu["config"]["negative_slope"] = 0.25
-    with pytest.raises(Refusal, match="negative_slope"):
+    relu["config"]["qnoise_factor"] = 0.25
+    with pytest.raises(Refusal, match="qnoise_factor"):
         read_in_process(path, sequential(layer("QActivation", "q", activation=relu)))
 
 

@@ -1,30 +1,13 @@
 """Models made by Keras itself, live and through each kind of file."""
 
-import os
-
 import numpy as np
 import pytest
 
 from support.readers import assert_computes, normal, problems_of
 from tilewright.errors import Refusal
 from tilewright.frontends import operators, read_model
-from tilewright.frontends.keras import live
 
 pytestmark = pytest.mark.frameworks
-
-
-@pytest.fixture(scope="module")
-def keras():
-    os.environ.setdefault("KERAS_BACKEND", "tensorflow")
-    return pytest.importorskip("keras")
-
-
-@pytest.fixture
-def untraced(monkeypatch):
-    def refuse(*_):
-        raise Refusal("must be read from its layers")
-
-    monkeypatch.setattr(live, "_trace", refuse)
 
 
 def trained(model):
@@ -104,6 +87,9 @@ def sequences(keras):
         L.UpSampling1D(2)(x),
         L.MaxPooling1D()(x),
         L.Dot(2)([x, words]),
+        L.EinsumDense("abc,cde->abde", (5, 2, 3), bias_axes="e", activation="relu")(x),
+        L.UnitNormalization()(x),
+        *L.MultiHeadAttention(1, 2)(x, words, return_attention_scores=True)[1:],
     ]
     return keras.Model([x, ids], outputs)
 
@@ -138,6 +124,49 @@ def wiring(keras):
     return keras.Model(x, outputs)
 
 
+def masks(keras):
+    L, ids = keras.layers, keras.Input((3,), dtype="int32", name="ids")
+    words, whole = L.Embedding(9, 2, mask_zero=True)(ids), {"return_sequences": True}
+    unmasked, others = words + 1, L.Masking()(L.ReLU()(-words))
+
+    def mean(x):
+        return L.GlobalAveragePooling1D()(x)
+
+    outputs = [
+        mean(L.LSTM(2, **whole)(L.Dense(2)(words))),
+        L.GRU(2, **whole, go_backwards=True, zero_output_for_mask=True)(words),
+        L.GRU(2, **whole)(words, initial_state=mean(words)),
+        L.Bidirectional(L.SimpleRNN(2, **whole))(words),
+        L.SimpleRNN(2)(others),
+        *(merge()([words, others]) for merge in (L.Multiply, L.Maximum)),
+        *(mean(merge()([words, x])) for merge in (L.Add, L.Concatenate) for x in (others, unmasked)),
+        L.MultiHeadAttention(2, 2)(asking := L.Dense(2)(words), L.Dense(2)(others)),
+        mean(asking),
+        mean(L.Add()([block := L.Dense(2)(words), L.MultiHeadAttention(1, 2)(block, block)])),
+        L.MultiHeadAttention(1, 2, dropout=0.5)(own := L.Dense(2)(words), own, use_causal_mask=True),
+        mean(L.Attention(use_scale=True)([words, others])),
+        L.AdditiveAttention()([words, words]),
+        L.Softmax()(mean(L.RepeatVector(2)(L.Dense(3)(mean(words)))), mask=keras.ops.not_equal(ids, 0)),
+    ]
+    return keras.Model(ids, outputs)
+
+
+def reshaping(keras):
+    x, ops = keras.Input((3, 4), name="x"), keras.ops
+    outputs = [
+        x[:, None, ..., 1:],
+        ops.concatenate([x, ops.abs(x)], -1),
+        ops.stack(ops.split(x, 2, -1), 1),
+        ops.split(x, [1], 1)[1],
+        ops.matmul(x, ops.transpose(x, [0, 2, 1])),
+        ops.squeeze(ops.max(ops.expand_dims(x, 1), 2), 1),
+        ops.reshape(ops.clip(x, -1, 0.5), [-1, 12]),
+        ops.where(x > 0, x, ops.square(x)),
+        ops.cast(ops.any(x < 0, -1), "float32"),
+    ]
+    return keras.Model(x, outputs)
+
+
 def operations(keras):
     x = keras.Input((3, 4), name="x")
     y = keras.layers.Dense(2, dtype="mixed_float16", use_bias=False)(x)
@@ -146,11 +175,11 @@ def operations(keras):
     )
 
 
-@pytest.mark.parametrize("make", [images, sequences, wiring])
+@pytest.mark.parametrize("make", [images, sequences, wiring, masks, reshaping])
 def test_layers_live_and_saved(keras, tmp_path, untraced, make):
     model = trained(make(keras))
     inputs = [
-        normal(2, *x.shape[1:]) if "float" in x.dtype else np.int32([[1, 8, 0], [2, 2, 5]])
+        normal(2, *x.shape[1:]) if "float" in x.dtype else np.int32([[1, 8, 0], [0, 2, 5]])
         for x in model.inputs
     ]
     expected = predict(keras, model, *inputs)
@@ -198,7 +227,7 @@ def test_code_is_traced_in_a_live_model_and_refused_in_a_file(keras, tmp_path):
             keras.Input((4,), name="x"),
             L.Lambda(lambda y: y * y, name="mine"),
             L.Dense(3),
-            L.UnitNormalization(name="unit"),
+            L.Lambda(keras.ops.sin, name="unit"),
         ]
     )
     assert_computes(read_model(model, batch=2), [x], predict(keras, model, x))
@@ -209,6 +238,12 @@ def test_code_is_traced_in_a_live_model_and_refused_in_a_file(keras, tmp_path):
         read_model(tmp_path / "model.keras")
     assert list(problems_of(refusal)) == ["mine", "unit"]
     assert "Lambda" not in operators()["Keras"]
+
+
+def test_a_functional_model_with_code_is_traced(keras):
+    x = keras.Input((4,), name="x")
+    model = keras.Model(x, keras.layers.Lambda(lambda y: y * y)(keras.layers.Dense(3)(x)))
+    assert_computes(read_model(model, batch=2), [normal(2, 4)], predict(keras, model, normal(2, 4)))
 
 
 def test_the_published_resnet(keras, shared):

@@ -1,4 +1,4 @@
-"""Keras and QKeras models. Files are read from their configuration and weights, without Keras."""
+"""Keras, QKeras and HGQ2 models. Files are read from their configuration and weights, without Keras."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -32,7 +32,7 @@ def _read(model: Any, request: Request) -> Graph:
 def _operators() -> Mapping[str, Sequence[str]]:
     from tilewright.frontends.keras.table import LAYERS
 
-    return {"Keras": list(LAYERS)}
+    return {"Keras": list(LAYERS["keras"]), "QKeras": list(LAYERS["qkeras"]), "HGQ2": list(LAYERS["hgq"])}
 
 
 FORMAT = Format(

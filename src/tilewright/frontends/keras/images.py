@@ -8,11 +8,11 @@ from tilewright.frontends.damage import unsupported
 from tilewright.frontends.keras.layer import Converter, Layer
 from tilewright.frontends.lowerings import resize, spatial
 from tilewright.frontends.lowerings.axes import repeat
-from tilewright.ir import Builder, Node
+from tilewright.ir import Builder, DType, Node
 from tilewright.ir.ops import Fn, Reduction
 
 
-def _channels_last(convert: Callable[[Builder, Layer], Node]) -> Converter:
+def channels_last(convert: Callable[[Builder, Layer], Node]) -> Converter:
     def turned(b: Builder, layer: Layer) -> Node:
         if not layer.channels_first:
             return layer.activate(b, convert(b, layer))
@@ -35,7 +35,7 @@ def _window(layer: Layer, size: Sequence[int], default_strides: Sequence[int] | 
     return {"strides": strides, "dilations": dilations, "pads": pads[layer.get("padding", "valid").lower()]}
 
 
-def _convolve(b: Builder, layer: Layer, kernel: Node, bias: Node | None) -> Node:
+def convolve(b: Builder, layer: Layer, kernel: Node, bias: Node | None) -> Node:
     if layer.model.backend == "theano":
         raise unsupported("a convolution trained on Theano, which flips its kernels,")
     groups = layer.x.shape[-1] // kernel.shape[-2]
@@ -43,20 +43,7 @@ def _convolve(b: Builder, layer: Layer, kernel: Node, bias: Node | None) -> Node
 
 
 def _conv(b: Builder, layer: Layer) -> Node:
-    return _convolve(b, layer, layer.kernel(b), layer.bias(b))
-
-
-def _folded_conv(b: Builder, layer: Layer) -> Node:
-    """QKeras folds the batch normalization into the kernel and the bias, and then quantizes those."""
-    kernel, bias = layer.take(), layer.take_if("use_bias")
-    # The scalar among them counts training steps.
-    layer.weights[:] = [values for values in layer.weights if values.rank]
-    gain, shift, mean, variance = layer.take_if("scale"), layer.take_if("center"), layer.take(), layer.take()
-    factor = b.mul(b.map(Fn.RSQRT, b.add(variance, layer.get("epsilon"))), gain or 1)
-    bias = b.add(b.mul(factor, b.sub(bias or 0, mean)), shift or 0)
-    return _convolve(
-        b, layer, layer.quantized(b, "kernel", b.mul(kernel, factor)), layer.quantized(b, "bias", bias)
-    )
+    return convolve(b, layer, layer.kernel(b), layer.bias(b))
 
 
 def _depthwise_kernel(b: Builder, layer: Layer) -> Node:
@@ -65,11 +52,11 @@ def _depthwise_kernel(b: Builder, layer: Layer) -> Node:
 
 
 def _depthwise(b: Builder, layer: Layer) -> Node:
-    return _convolve(b, layer, _depthwise_kernel(b, layer), layer.bias(b))
+    return convolve(b, layer, _depthwise_kernel(b, layer), layer.bias(b))
 
 
 def _separable(b: Builder, layer: Layer) -> Node:
-    spread = _convolve(b, layer, _depthwise_kernel(b, layer), None)
+    spread = convolve(b, layer, _depthwise_kernel(b, layer), None)
     return b.conv(spread, layer.kernel(b, "pointwise"), layer.bias(b))
 
 
@@ -98,13 +85,21 @@ def _pool(kind: Reduction) -> Converter:
         size = layer.integers("pool_size", layer.x.rank - 2)
         return b.pool(kind, layer.x, size, **_window(layer, size, size))
 
-    return _channels_last(convert)
+    return channels_last(convert)
 
 
 def _global_pool(kind: Reduction) -> Converter:
     def convert(b: Builder, layer: Layer) -> Node:
         axes = [axis + layer.channels_first for axis in range(1, layer.x.rank - 1)]
-        return b.reduce(kind, layer.x, axes, keep=layer.get("keepdims", False))
+        keep = layer.get("keepdims", False)
+        if kind is Reduction.MEAN and layer.x.rank == 3 and layer.mask:
+            counted = b.unsqueeze(b.cast(layer.mask, DType.BOOL), [1 if layer.channels_first else 2])
+            total, count = (
+                b.reduce(Reduction.SUM, x, axes, keep=keep)
+                for x in (b.map(Fn.WHERE, counted, layer.x, 0), b.cast(counted, layer.x.dtype))
+            )
+            return b.div(total, count)
+        return b.reduce(kind, layer.x, axes, keep=keep)
 
     return convert
 
@@ -139,21 +134,19 @@ def _upsample(b: Builder, layer: Layer) -> Node:
 
 
 _FAMILIES: Mapping[str, Converter] = {
-    "Conv{}D": _channels_last(_conv),
-    "Conv{}DTranspose": _channels_last(_transposed),
+    "Conv{}D": channels_last(_conv),
+    "Conv{}DTranspose": channels_last(_transposed),
     "MaxPooling{}D": _pool(Reduction.MAX),
     "AveragePooling{}D": _pool(Reduction.MEAN),
     "GlobalMaxPooling{}D": _global_pool(Reduction.MAX),
     "GlobalAveragePooling{}D": _global_pool(Reduction.MEAN),
-    "ZeroPadding{}D": _channels_last(lambda b, layer: b.pad(layer.x, _margins(layer, "padding"))),
-    "Cropping{}D": _channels_last(_crop),
-    "UpSampling{}D": _channels_last(_upsample),
+    "ZeroPadding{}D": channels_last(lambda b, layer: b.pad(layer.x, _margins(layer, "padding"))),
+    "Cropping{}D": channels_last(_crop),
+    "UpSampling{}D": channels_last(_upsample),
     "SpatialDropout{}D": lambda b, layer: layer.x,
 }
 IMAGE_LAYERS: Mapping[str, Converter] = {
     **{name.format(rank): convert for name, convert in _FAMILIES.items() for rank in (1, 2, 3)},
-    "QConv2DBatchnorm": _channels_last(_folded_conv),
-    **dict.fromkeys(("QConv1D", "QConv2D"), _channels_last(_conv)),
-    **dict.fromkeys(("DepthwiseConv1D", "DepthwiseConv2D", "QDepthwiseConv2D"), _channels_last(_depthwise)),
-    **dict.fromkeys(("SeparableConv1D", "SeparableConv2D", "QSeparableConv2D"), _channels_last(_separable)),
+    **dict.fromkeys(("DepthwiseConv1D", "DepthwiseConv2D"), channels_last(_depthwise)),
+    **dict.fromkeys(("SeparableConv1D", "SeparableConv2D"), channels_last(_separable)),
 }

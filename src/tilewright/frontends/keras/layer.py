@@ -1,13 +1,14 @@
 """One call of a Keras layer, as its converter sees it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from tilewright.errors import Refusal
 from tilewright.frontends.damage import unsupported
-from tilewright.frontends.keras import qkeras
-from tilewright.frontends.keras.saved import Saved
+from tilewright.frontends.examples import leaves
+from tilewright.frontends.keras.qkeras import quantizers
+from tilewright.frontends.keras.saved import Saved, Weights
 from tilewright.frontends.lowerings import activations
 from tilewright.ir import Builder, Node
 from tilewright.ir.ops import Fn
@@ -32,6 +33,8 @@ _FUNCTIONS = {
     "exponential": Fn.EXP, "gelu": Fn.GELU, "sigmoid": Fn.SIGMOID, "silu": Fn.SILU, "softplus": Fn.SOFTPLUS,
     "swish": Fn.SILU, "tanh": Fn.TANH,
 }  # fmt: skip
+# QKeras fits a scale to these if their quantizer has none.
+_KERNELS = ("kernel", "depthwise", "pointwise", "recurrent", "gamma", "variance", "weight")
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,10 @@ class Layer:
     weights: list[Node]
     """Those that the converter has not taken yet."""
     model: Saved
+    stored: Weights
+    masks: Mapping[int | str, Any] = field(default_factory=dict)
+    """Those that travel with the arguments, by place or name. Each is nested as its argument is."""
+    is_qkeras: bool = False
 
     @property
     def x(self) -> Node:
@@ -50,6 +57,17 @@ class Layer:
         if not isinstance(only, Node):
             raise TypeError("it takes one tensor")
         return only
+
+    @property
+    def mask(self) -> Node | None:
+        """The mask that the layer's `call` is given."""
+        given = self.kwargs.get("mask")
+        # Keras 3 hands a mask to `call` only if no other argument holds a tensor.
+        is_alone = not any(isinstance(value, Node) for _, value in leaves(self.kwargs))
+        if not given and (is_alone or self.model.is_before(3)):
+            given = self.masks.get(0)
+        first: Node | None = given[0] if isinstance(given, list) else given
+        return first
 
     @property
     def channels_first(self) -> bool:
@@ -76,7 +94,11 @@ class Layer:
     def quantized(self, b: Builder, role: str, weights: Node) -> Node:
         """QKeras's layers name a quantizer for the kernel, the bias and so on."""
         quantizer = self.get(f"{role}_quantizer")
-        return qkeras.quantize(b, weights, quantizer, is_kernel=role != "bias") if quantizer else weights
+        if not quantizer:
+            return weights
+        return quantizers.quantize(
+            b, weights, quantizer, is_kernel=role in _KERNELS, sigmoid=self.model.sigmoid
+        )
 
     def kernel(self, b: Builder, role: str = "kernel") -> Node:
         return self.quantized(b, role, self.take())
@@ -88,14 +110,18 @@ class Layer:
     def activate(self, b: Builder, x: Node, setting: str = "activation") -> Node:
         name = self.get(setting, "linear")
         if isinstance(name, dict) and name.get("class_name") == "function":
-            raise unsupported(f"the custom activation {name['config']!r}")
+            name = name["config"].removeprefix("qkeras>")
+            if not self.is_qkeras or name not in quantizers.FUNCTIONS:
+                raise unsupported(f"the custom activation {name!r}")
+        if self.is_qkeras and isinstance(name, str) and name in quantizers.FUNCTIONS:
+            return quantizers.FUNCTIONS[name](b, x)
         if name == "hard_sigmoid" and self.model.is_before(3):
             return activations.hard_sigmoid(b, x, 0.2)
         if isinstance(name, str) and name in _FUNCTIONS:
             return b.map(_FUNCTIONS[name], x)
         if isinstance(name, str) and name in _ACTIVATIONS:
             return _ACTIVATIONS[name](b, x)
-        return qkeras.quantize(b, x, name, is_kernel=False)
+        return quantizers.quantize(b, x, name, is_kernel=False, sigmoid=self.model.sigmoid)
 
 
 Converter: TypeAlias = Callable[[Builder, Layer], Node | Sequence[Node]]

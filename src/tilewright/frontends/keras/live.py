@@ -11,6 +11,7 @@ import numpy as np
 
 from tilewright.errors import Refusal
 from tilewright.frontends import examples, pytorch, stablehlo, tensorflow
+from tilewright.frontends.keras import unsaved
 from tilewright.frontends.keras.reader import build
 from tilewright.frontends.keras.saved import Live, Saved
 from tilewright.frontends.request import Request
@@ -56,6 +57,8 @@ def _read_layers(model: Any, keras: Any, request: Request) -> Graph:
     with examples.tracing("Keras", "Give each custom layer a get_config."), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         config = json.loads(model.to_json())
+    unsaved.complete(config, model)
+    saved = Saved(model.name, config, Live(model), keras.__version__, sigmoid=unsaved.qkeras_sigmoid())
     names = [x.name for x in _inputs(model)]
     given = request.example_inputs
     found = [
@@ -63,13 +66,14 @@ def _read_layers(model: Any, keras: Any, request: Request) -> Graph:
         for _, x in examples.arrays([given.get(name) for name in names] if isinstance(given, dict) else given)
     ]
     if not found:
-        return build(Saved(model.name, config, Live(model), keras.__version__), request)
+        return build(saved, request)
     if len(found) != len(names):
         raise Refusal(
             f"the model has the inputs {names}, and {len(found)} examples fit them", "Give one for each."
         )
     shapes = examples.Call(model, dict(zip(names, found, strict=True))).shapes(request)
-    return build(Saved(model.name, config, Live(model), keras.__version__), Request(input_shape=shapes))
+    sized = replace(request, batch=None, input_shape=shapes)
+    return build(saved, sized)
 
 
 def _trace(model: Any, keras: Any, request: Request) -> Graph:
@@ -84,7 +88,7 @@ def _trace(model: Any, keras: Any, request: Request) -> Graph:
     def forward(*args: Any, **kwargs: Any) -> Any:
         if not ports:
             return model(*args, **kwargs)
-        structure = getattr(model, "_inputs_struct", None) or (ports if len(ports) > 1 else ports[0])
+        structure = getattr(model, "_inputs_struct", ports if len(ports) > 1 else ports[0])
         return model(examples.with_arrays(structure, (kwargs[x.name] for _, x in examples.arrays(structure))))
 
     call = examples.Call(forward, given)

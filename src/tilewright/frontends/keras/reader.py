@@ -1,20 +1,21 @@
 """Builds the graph of a Sequential or functional model from its configuration."""
 
-import graphlib
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from tilewright import limits
 from tilewright.errors import Refusal
 from tilewright.frontends.damage import Conversion, Results, reading
 from tilewright.frontends.examples import port_names
 from tilewright.frontends.keras.layer import Layer
+from tilewright.frontends.keras.masks import takes_masks_away
+from tilewright.frontends.keras.order import running_order
 from tilewright.frontends.keras.saved import Saved, Weights
-from tilewright.frontends.keras.table import converter_of
+from tilewright.frontends.keras.table import Kind, is_operation
 from tilewright.frontends.request import Request
-from tilewright.ir import DType, Graph, Node
+from tilewright.ir import Builder, DType, Graph, Node
 
 _MODELS = ("Sequential", "Functional", "Model")
 
@@ -25,6 +26,15 @@ class _Tensor(NamedTuple):
     layer: str
     call: int
     result: int
+
+
+@dataclass
+class _Value:
+    node: Node
+    mask: Node | None = None
+
+
+_Values: TypeAlias = Results[tuple[str, int], Sequence[_Value]]
 
 
 @dataclass(frozen=True)
@@ -59,13 +69,14 @@ def build(saved: Saved, request: Request) -> Graph:
         with walk.layer(name) as b:
             dtype = config.get("dtype")
             inputs[name] = b.input(name, shapes[name], DType(dtype) if isinstance(dtype, str) else DType.F32)
-    values = walk.run(network, inputs, saved.weights, "")
+    values = walk.run(
+        network, {name: _Value(request.value_of(x)) for name, x in inputs.items()}, saved.weights, ""
+    )
     outputs = {}
     for name, tensor in network.outputs.items():
         with walk.layer(name):
-            outputs[name] = _resolved(tensor, values)
-    walk.refuse_if_any()
-    return Graph(saved.name, inputs, outputs)
+            outputs[name] = _found(tensor, values).node
+    return Graph(saved.name, inputs, walk.outputs(request, list(network.outputs), outputs))
 
 
 class _Walk(Conversion):
@@ -74,31 +85,40 @@ class _Walk(Conversion):
         self._saved = saved
         self._calls = 0
 
-    def run(
-        self, network: _Network, inputs: Mapping[str, Node], weights: Weights, scope: str
-    ) -> Results[tuple[str, int], Sequence[Node]]:
+    def run(self, network: _Network, inputs: Mapping[str, _Value], weights: Weights, scope: str) -> _Values:
         self._calls += len(network.calls) + 1
         limits.require_within(self._calls, limits.GRAPH_NODES, "calls of layers")
-        values: Results[tuple[str, int], Sequence[Node]] = Results(
-            {(name, 0): [x] for name, x in inputs.items()}
-        )
+        values: _Values = Results({(name, 0): [value] for name, value in inputs.items()})
         for (name, number), call in network.calls.items():
             with self.layer(scope + name) as b:
                 own = weights.of_layer(name, call.entry["class_name"], call.earlier)
                 if call.entry["class_name"] in _MODELS:
-                    inner = _network(call.entry)
-                    given = dict(
-                        zip(inner.inputs, (_resolved(x, values) for x in _tensors(call.args[0])), strict=True)
-                    )
-                    found = self.run(inner, given, own, f"{scope}{name}/")
-                    values[name, number] = [_resolved(tensor, found) for tensor in inner.outputs.values()]
-                    continue
-                converter = converter_of(call.entry)
-                stored = [self.stored(b.constant(array)) for array in own.arrays()]
-                args, kwargs = _resolved([list(call.args), dict(call.kwargs)], values)
-                results = converter(b, Layer(call.entry["config"], args, kwargs, stored, self._saved))
-                values[name, number] = [results[0].named(scope + name), *results[1:]]
+                    values[name, number] = self._run_model(call, values, own, f"{scope}{name}/")
+                else:
+                    values[name, number] = self._run_layer(b, call, values, own)
         return values
+
+    def _run_model(self, call: _Call, values: _Values, weights: Weights, scope: str) -> list[_Value]:
+        inner, given = _network(call.entry), [_found(x, values) for x in _tensors(call.args[0])]
+        masks = call.kwargs.get("mask")
+        for place, mask in enumerate(masks if isinstance(masks, list) else [masks]):
+            if isinstance(mask, _Tensor):
+                given[place] = _Value(given[place].node, _found(mask, values).node)
+        found = self.run(inner, dict(zip(inner.inputs, given, strict=True)), weights, scope)
+        return [_found(tensor, found) for tensor in inner.outputs.values()]
+
+    def _run_layer(self, b: Builder, call: _Call, values: _Values, stored: Weights) -> list[_Value]:
+        kind, given = Kind.of(call.entry), [list(call.args), dict(call.kwargs)]
+        weights = [self.stored(b.constant(array)) for array in kind.weights(stored)]
+        args, kwargs = _resolved(given, lambda tensor: _found(tensor, values).node)
+        holders = {key: x for key, x in [*enumerate(call.args), *call.kwargs.items()] if any(_tensors(x))}
+        masks = _resolved(holders, lambda tensor: _found(tensor, values).mask)
+        layer = Layer(call.entry["config"], args, kwargs, weights, self._saved, stored, masks)
+        (first, *others), masks = kind.convert(b, layer)
+        if takes_masks_away(kind.name, layer):
+            for tensor in _tensors([*call.args, [call.kwargs.get(key) for key in ("query", "value", "key")]]):
+                _found(tensor, values).mask = None
+        return list(map(_Value, [first.named(b.layer), *others], masks))
 
 
 def _network(entry: Any) -> _Network:
@@ -112,8 +132,7 @@ def _numbered(layers: Sequence[Any]) -> Iterator[tuple[str, Any, int]]:
     seen: Counter[str] = Counter()
     for entry in layers:
         yield str(entry.get("name") or entry["config"]["name"]), entry, seen[entry["class_name"]]
-        # Keras 3 lists operations among the layers, and some share a layer's class name.
-        seen[entry["class_name"]] += ".ops." not in (entry.get("module") or "")
+        seen[entry["class_name"]] += not is_operation(entry)
 
 
 def _sequence(model: Any, layers: Sequence[Any]) -> _Network:
@@ -153,7 +172,7 @@ def _functional(config: Any) -> _Network:
         name for name, entry in entries.items() if entry["class_name"] in _MODELS and (name, 0) not in used
     }
     keys = {(name, number + (name in from_one)): (name, number) for name, number in calls}
-    order = graphlib.TopologicalSorter({key: needs[listed] for key, listed in keys.items()}).static_order()
+    order = running_order({key: needs[listed] for key, listed in keys.items()}, [x[:2] for x in outputs])
     names = list(named) if isinstance(named, dict) else [tensor.layer for tensor in outputs]
     if not outputs:
         raise ValueError("it has no output")
@@ -211,12 +230,16 @@ def _tensors(value: Any) -> Iterator[_Tensor]:
             yield from _tensors(item)
 
 
-def _resolved(value: Any, values: Mapping[tuple[str, int], Sequence[Node]]) -> Any:
+def _found(tensor: _Tensor, values: _Values) -> _Value:
+    return values[tensor.layer, tensor.call][tensor.result]
+
+
+def _resolved(value: Any, find: Callable[[_Tensor], Node | None]) -> Any:
     if isinstance(value, _Tensor):
-        return values[value.layer, value.call][value.result]
+        return find(value)
     if isinstance(value, dict):
-        return {key: _resolved(item, values) for key, item in value.items()}
-    return [_resolved(item, values) for item in value] if isinstance(value, list) else value
+        return {key: _resolved(item, find) for key, item in value.items()}
+    return [_resolved(item, find) for item in value] if isinstance(value, list) else value
 
 
 def _declared_shape(config: Any) -> list[int | None] | None:

@@ -1,11 +1,11 @@
-"""Keras layers over time steps: recurrences, attention and embeddings."""
+"""Keras layers over time steps: recurrences and embeddings."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from tilewright.errors import Refusal
 from tilewright.frontends.damage import unsupported
 from tilewright.frontends.keras.layer import Converter, Layer
 from tilewright.frontends.lowerings import recurrent
@@ -13,17 +13,51 @@ from tilewright.ir import Builder, DType, Node
 from tilewright.ir.ops import Fn
 
 _STATES = {"SimpleRNN": 1, "GRU": 1, "LSTM": 2}
-_HIDDEN_SCORE = -1e9
+
+
+def _operands(layer: Layer) -> tuple[Node, list[Node]]:
+    """The sequence and the initial state, which Keras 2 lists behind it."""
+    x, *start = layer.args[0] if isinstance(layer.args[0], list) else [layer.x]
+    given = layer.kwargs.get("initial_state") or start
+    return x, given if isinstance(given, list) else [given]
+
+
+def recur(b: Builder, layer: Layer, cell: recurrent.Cell, drive: Node, states: int) -> list[Node]:
+    """A recurrent layer's results. `drive` is [B, T, features], as `recurrent.unroll` explains."""
+    if layer.get("stateful") or layer.get("time_major"):
+        raise unsupported("a recurrent layer that is stateful or time-major")
+
+    def in_turn(x: Node) -> Node:
+        return b.slice_axis(b.swap_axes(x, 0, 1), 0, None, None, -1 if layer.get("go_backwards") else 1)
+
+    given = _operands(layer)[1]
+    zeros = b.broadcast(b.constant(0, drive.dtype), [drive.shape[0], layer.get("units")])
+    mask = layer.mask and in_turn(b.reshape(b.cast(layer.mask, DType.BOOL), [*drive.shape[:2], 1]))
+    outputs, state = recurrent.unroll(b, cell, in_turn(drive), tuple(given) or (zeros,) * states, mask=mask)
+    last = state[0]
+    if mask and (given or layer.get("zero_output_for_mask")):
+        # Otherwise a masked step repeats the output before it, and before the first there is none.
+        if not layer.get("zero_output_for_mask"):
+            mask = b.map(Fn.LESS, 0, b.scan(1, b.cast(mask, drive.dtype), 0))
+        outputs = b.map(Fn.WHERE, mask, outputs, 0)
+        last = b.map(Fn.WHERE, b.squeeze(b.slice_axis(mask, 0, -1, None), [0]), last, 0)
+    output = b.swap_axes(outputs, 0, 1) if layer.get("return_sequences") else last
+    return [output, *(state if layer.get("return_state") else ())]
 
 
 def _recurrent(b: Builder, layer: Layer, kind: str) -> list[Node]:
-    if kind not in _STATES or layer.get("stateful") or layer.get("time_major"):
-        raise unsupported("a recurrent layer that is custom, stateful or time-major")
-    x, *start = layer.args[0] if isinstance(layer.args[0], list) else [layer.x]
-    given = layer.kwargs.get("initial_state") or start
-    kernel, recall, bias = layer.take(), layer.take(), layer.take_if("use_bias")
-    zeros = b.broadcast(b.constant(0, x.dtype), [x.shape[0], recall.shape[0]])
-    state = tuple(given if isinstance(given, list) else [given]) or (zeros,) * _STATES[kind]
+    if kind not in _STATES:
+        raise unsupported(f"the recurrent layer {kind}")
+    if (
+        kind == "GRU"
+        and layer.is_qkeras
+        and layer.model.is_before(3)
+        and not layer.get("recurrent_quantizer")
+    ):
+        what = "has no recurrent_quantizer, and QKeras then uses the kernel in place of the recurrent kernel"
+        raise Refusal(what, "Give it a recurrent_quantizer, and train it again.")
+    x = _operands(layer)[0]
+    kernel, recall, bias = layer.kernel(b), layer.kernel(b, "recurrent"), layer.bias(b)
 
     def gate(y: Node) -> Node:
         return layer.activate(b, y, "recurrent_activation")
@@ -42,25 +76,30 @@ def _recurrent(b: Builder, layer: Layer, kind: str) -> list[Node]:
         cell = recurrent.lstm_cell(b, recall, "ifco", gate, activation, activation)
     else:
         cell = recurrent.simple_cell(b, recall, activation)
-    drive = b.swap_axes(b.matmul(x, kernel, bias), 0, 1)
-    drive = b.slice_axis(drive, 0, None, None, -1 if layer.get("go_backwards") else 1)
-    outputs, state = recurrent.unroll(b, cell, drive, state)
-    output = b.swap_axes(outputs, 0, 1) if layer.get("return_sequences") else state[0]
-    return [output, *(state if layer.get("return_state") else ())]
+
+    def step(drive: Node, state: recurrent.State) -> recurrent.State:
+        return cell(drive, tuple(layer.quantized(b, "state", part) for part in state))
+
+    return recur(b, layer, step, b.matmul(x, kernel, bias), _STATES[kind])
 
 
 def _bidirectional(b: Builder, layer: Layer) -> Sequence[Node]:
-    if layer.kwargs.get("initial_state"):
-        raise unsupported("a bidirectional layer with an initial state")
-    first = layer.get("layer")
+    first, (x, given) = layer.get("layer"), _operands(layer)
     mirrored = {
         **first,
         "config": {**first["config"], "go_backwards": not first["config"].get("go_backwards")},
     }
-    (ahead, *ahead_state), (back, *back_state) = (
-        _recurrent(b, replace(layer, config=entry["config"], args=[layer.x]), entry["class_name"])
-        for entry in (first, layer.get("backward_layer", mirrored))
-    )
+    halves = given[: len(given) // 2], given[len(given) // 2 :]
+    results = []
+    for entry, state in zip((first, layer.get("backward_layer", mirrored)), halves, strict=True):
+        kind = entry["class_name"].removeprefix("qkeras>")
+        if (entry.get("module") or "").startswith("hgq"):
+            raise unsupported("a bidirectional layer of HGQ2's")
+        config = {**entry["config"], "zero_output_for_mask": entry["config"].get("return_sequences")}
+        kwargs = {"initial_state": state, "mask": layer.mask}
+        one = replace(layer, config=config, args=[x], kwargs=kwargs, masks={}, is_qkeras=kind[0] == "Q")
+        results.append(_recurrent(b, one, kind.removeprefix("Q")))
+    (ahead, *ahead_state), (back, *back_state) = results
     back = b.slice_axis(back, 1, None, None, -1) if back.rank == 3 else back
     match layer.get("merge_mode"):
         case None:
@@ -74,44 +113,7 @@ def _bidirectional(b: Builder, layer: Layer) -> Sequence[Node]:
     return [*merged, *ahead_state, *back_state]
 
 
-def _attention(b: Builder, layer: Layer) -> Node:
-    given = {**dict(zip(("query", "value", "key"), layer.args, strict=False)), **layer.kwargs}
-    query, value = given["query"], given["value"]
-    special = [name for name in ("use_gate", "sliding_window") if layer.get(name)]
-    if (
-        special
-        or query.rank != 3
-        or given.get("return_attention_scores")
-        or layer.integers("attention_axes", 1) != [1]
-    ):
-        raise unsupported("attention that is gated, windowed, over several axes, or returns its scores")
-
-    def project(x: Node, inputs: int) -> Node:
-        kernel, bias = layer.take(), layer.take_if("use_bias")
-        depth = math.prod(kernel.shape[:inputs])
-        flat = b.matmul(
-            b.reshape(x, [*x.shape[:2], depth]),
-            b.reshape(kernel, [depth, -1]),
-            bias and b.reshape(bias, [-1]),
-        )
-        return b.reshape(flat, [*x.shape[:2], *kernel.shape[inputs:]])
-
-    q, k, v = (b.swap_axes(project(x, 1), 1, 2) for x in (query, given.get("key") or value, value))
-    seen = given.get("attention_mask")
-    seen = seen and b.unsqueeze(b.map(Fn.NOT, b.map(Fn.EQUAL, seen, 0)), [-3])
-    if given.get("use_causal_mask"):
-        rows, columns = (
-            b.scan(1, b.broadcast(b.constant(1, DType.I32), [x.shape[1]]), 0) for x in (query, value)
-        )
-        past = b.map(Fn.LESS_EQUAL, columns, b.unsqueeze(rows, [1]))
-        seen = b.map(Fn.AND, seen, past) if seen else past
-    mask = seen and b.map(Fn.WHERE, seen, b.constant(0, q.dtype), _HIDDEN_SCORE)
-    return project(b.swap_axes(b.attention(q, k, v, q.shape[-1] ** -0.5, mask), 1, 2), 2)
-
-
 def _embedding(b: Builder, layer: Layer) -> Node:
-    if layer.get("mask_zero"):
-        raise unsupported("an embedding that masks later layers")
     return b.gather(layer.take(), layer.x if layer.x.dtype.is_integer else b.cast(layer.x, DType.I32))
 
 
@@ -120,6 +122,5 @@ SEQUENCE_LAYERS: Mapping[str, Converter] = {
     "GRU": lambda b, layer: _recurrent(b, layer, "GRU"),
     "LSTM": lambda b, layer: _recurrent(b, layer, "LSTM"),
     "Bidirectional": _bidirectional,
-    "MultiHeadAttention": _attention,
     "Embedding": _embedding,
 }

@@ -1,32 +1,105 @@
 """Finds the converter for an entry of a model's configuration, and does what all layers have in common."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tilewright.errors import Refusal
 from tilewright.frontends.damage import unsupported
 from tilewright.frontends.examples import leaves
+from tilewright.frontends.keras import masks
+from tilewright.frontends.keras.attention import ATTENTION_LAYERS
 from tilewright.frontends.keras.core import CORE_LAYERS
+from tilewright.frontends.keras.hgq.layers import HGQ_LAYERS
 from tilewright.frontends.keras.images import IMAGE_LAYERS
 from tilewright.frontends.keras.layer import Converter, Layer
+from tilewright.frontends.keras.operations import OPERATIONS
+from tilewright.frontends.keras.qkeras.layers import QKERAS_LAYERS
+from tilewright.frontends.keras.saved import Weights
 from tilewright.frontends.keras.sequences import SEQUENCE_LAYERS
-from tilewright.ir import Builder, DType, Node
-from tilewright.ir.ops import Fn, Reduction
+from tilewright.ir import Array, Builder, DType, Node
 
 _ON_INTEGERS = ("Concatenate", "Embedding", "Flatten", "Identity", "Permute", "Reshape")
-_NAMED_OPERANDS = ("attention_mask", "initial_state", "key", "query", "value")
+_NAMED_OPERANDS = ("initial_state", "key", "query", "value")
+_MASKS = ("attention_mask", "key_mask", "mask", "query_mask", "value_mask")
 _TRACE_IT = "Load the model in Python and pass it to tilewright.compile, which traces such layers."
 
 
-def converter_of(entry: Any) -> Callable[[Builder, Layer], Sequence[Node]]:
-    kind, module, config = entry["class_name"], entry.get("module") or "keras", entry["config"]
-    is_operation = ".ops." in module or kind == "TFOpLambda"
-    kind = config["function"] if kind == "TFOpLambda" else kind
-    table = _OPERATIONS if is_operation else LAYERS
-    if kind not in table or module.partition(".")[0] not in ("keras", "tf_keras", "qkeras"):
-        raise Refusal(f"{kind} is not among the layers that are read from a configuration", _TRACE_IT)
-    return lambda b, layer: _convert(b, layer, table[kind], None if is_operation else _computed_in(config))
+@dataclass(frozen=True)
+class Kind:
+    """A class of layer, or an operation."""
+
+    name: str
+    library: str
+    converter: Converter
+
+    @staticmethod
+    def of(entry: Any) -> "Kind":
+        # The older files name a registered class "package>Class", and others not at all.
+        package, _, name = entry["class_name"].rpartition(">")
+        module = entry.get("module") or package or "keras"
+        library = module.partition(".")[0].removeprefix("tf_")
+        if name in ("TFOpLambda", "SlicingOpLambda"):
+            name, library = entry["config"]["function"], "operations"
+        elif library == "keras":
+            library = "operations" if is_operation(entry) else "qkeras" if name in QKERAS_LAYERS else library
+        if name not in LAYERS.get(library, ()):
+            raise Refusal(f"{name} is not among the layers that are read from a configuration", _TRACE_IT)
+        return Kind(name, library, LAYERS[library][name])
+
+    def weights(self, stored: Weights) -> Sequence[Array]:
+        """HGQ2's layers look for those of their quantizers and other parts by name."""
+        return stored.variables() if self.library == "hgq" else stored.arrays()
+
+    def convert(self, b: Builder, layer: Layer) -> tuple[Sequence[Node], Sequence[Node | None]]:
+        """The results and their masks. A narrow float layer works in float32, and its result is rounded."""
+        if layer.kwargs.get("training"):
+            raise unsupported("a layer that is called with training=True")
+        if self.library == "operations":
+            results = _listed(self.converter(b, layer))
+            return results, [None] * len(results)
+        dtype = _computed_in(layer.config)
+        layer = self._widened(b, layer, DType.F64 if dtype is DType.F64 else DType.F32)
+        results = _listed(self.converter(b, layer))
+        if layer.weights:
+            fix = "Use the weights saved with these layers."
+            raise Refusal("has more weights than its settings call for", fix)
+        rounded = [b.cast(x, dtype) if dtype.is_float and x.dtype.is_float else x for x in results]
+        return rounded, masks.after(b, self.name, layer, results)
+
+    def _widened(self, b: Builder, layer: Layer, dtype: DType) -> Layer:
+        def widened(value: Any) -> Any:
+            if isinstance(value, list):
+                return [widened(item) for item in value]
+            changes = isinstance(value, Node) and (value.dtype.is_float or self.name not in _ON_INTEGERS)
+            return b.cast(value, dtype) if changes else value
+
+        most = 3 if self.name.endswith("MultiHeadAttention") else 1
+        others = [value for key, value in layer.kwargs.items() if key not in (*_NAMED_OPERANDS, *_MASKS)]
+        if len(layer.args) > most or any(isinstance(value, Node) for _, value in leaves(others)):
+            raise unsupported("a layer that is called with further arguments")
+        return replace(
+            layer,
+            args=widened(list(layer.args)),
+            kwargs={key: value if key in _MASKS else widened(value) for key, value in layer.kwargs.items()},
+            weights=widened(layer.weights),
+            is_qkeras=self.library == "qkeras",
+        )
+
+
+def is_operation(entry: Any) -> bool:
+    """Keras 3 lists operations among the layers, and some share a layer's class name.
+
+    Its .h5 files name no modules, but there only a layer says whether it is trainable.
+    """
+    if entry.get("module"):
+        return ".ops." in entry["module"]
+    is_keras_3 = any(isinstance(node, dict) and "args" in node for node in entry.get("inbound_nodes", ()))
+    return is_keras_3 and entry["class_name"] in OPERATIONS and "trainable" not in entry["config"]
+
+
+def _listed(found: Node | Sequence[Node]) -> Sequence[Node]:
+    return [found] if isinstance(found, Node) else found
 
 
 def _computed_in(config: Any) -> DType:
@@ -37,95 +110,31 @@ def _computed_in(config: Any) -> DType:
     return DType(name.removeprefix("mixed_"))
 
 
-def _convert(b: Builder, layer: Layer, convert: Converter, dtype: DType | None) -> Sequence[Node]:
-    """A layer of a narrow float type works in float32 here, and only its result is rounded."""
-    if layer.kwargs.get("training"):
-        raise unsupported("a layer that is called with training=True")
-    wide = DType.F64 if dtype is DType.F64 else DType.F32
-    keeps_integers = any(convert is LAYERS[name] for name in _ON_INTEGERS)
-
-    def widened(value: Any) -> Any:
-        if isinstance(value, list):
-            return [widened(item) for item in value]
-        changes = isinstance(value, Node) and (value.dtype.is_float or not keeps_integers)
-        return b.cast(value, wide) if changes else value
-
-    if dtype:
-        most = 3 if convert is LAYERS["MultiHeadAttention"] else 1
-        others = {key: value for key, value in layer.kwargs.items() if key not in _NAMED_OPERANDS}
-        if len(layer.args) > most or any(isinstance(value, Node) for _, value in leaves(others)):
-            raise unsupported("a layer that is called with further arguments, such as a mask,")
-        kwargs = {key: widened(value) for key, value in layer.kwargs.items()}
-        layer = replace(layer, args=widened(list(layer.args)), kwargs=kwargs, weights=widened(layer.weights))
-    found = convert(b, layer)
-    if layer.weights:
-        raise Refusal(
-            "has more weights than its settings call for", "Use the weights saved with these layers."
-        )
-    results = [found] if isinstance(found, Node) else found
-    return [b.cast(x, dtype) if dtype and dtype.is_float and x.dtype.is_float else x for x in results]
-
-
 def _time_distributed(b: Builder, layer: Layer) -> Node:
-    x, inner = layer.x, layer.get("layer")
-    steps = replace(
-        layer, config=inner["config"], args=[b.reshape(x, [-1, *x.shape[2:]])], weights=[*layer.weights]
-    )
+    x, inner, stored = layer.x, layer.get("layer"), layer.stored
+    kind, weights = Kind.of(inner), [*layer.weights]
     layer.weights.clear()
-    (result,) = converter_of(inner)(b, steps)
+    if kind.library == "hgq":
+        stored = stored.part("layer")
+        weights = [b.constant(values) for values in kind.weights(stored)]
+
+    def steps(y: Node) -> Node:
+        return b.reshape(y, [-1, *y.shape[2:]])
+
+    mask: dict[int | str, Node] = {0: steps(layer.mask)} if layer.mask and layer.mask.rank > 2 else {}
+    (result,), _ = kind.convert(b, Layer(inner["config"], [steps(x)], {}, weights, layer.model, stored, mask))
     return b.reshape(result, [*x.shape[:2], *result.shape[1:]])
 
 
-def _arithmetic(fn: Fn) -> Converter:
-    def convert(b: Builder, layer: Layer) -> Node:
-        operands = [*layer.args, *(x for key, x in sorted(layer.kwargs.items()) if key != "name")]
-        dtypes = [x.dtype for x in operands if isinstance(x, Node)]
-        dtype = next((dtype for dtype in dtypes if dtype.is_float), None)
-        if dtype is None:
-            raise unsupported("arithmetic on integers between layers")
-        return b.map(
-            fn, *(b.cast(x, dtype) if isinstance(x, Node) else b.constant(x, dtype) for x in operands)
-        )
-
-    return convert
-
-
-def _reduction(kind: Reduction) -> Converter:
-    def convert(b: Builder, layer: Layer) -> Node:
-        settings = replace(layer, config={**layer.config, **layer.kwargs})
-        axes = settings.integers("axis", 1, range(layer.x.rank))
-        return b.reduce(kind, layer.x, axes, keep=settings.get("keepdims", False))
-
-    return convert
-
-
-def _index(b: Builder, layer: Layer) -> Node:
-    x, key = layer.x, layer.args[1]
-    items = key if isinstance(key, list) else [key]
-    if ... in items:
-        at = items.index(...)
-        items = [*items[:at], *[slice(None)] * (x.rank - len(items) + 1), *items[at + 1 :]]
-    if not all(isinstance(item, slice | int) for item in items):
-        raise unsupported("indexing by anything but numbers and slices")
-    sliced = b.slice(x, [slice(item, item + 1 or None) if isinstance(item, int) else item for item in items])
-    return b.squeeze(sliced, [axis for axis, item in enumerate(items) if isinstance(item, int)])
-
-
-LAYERS: Mapping[str, Converter] = {
-    **CORE_LAYERS,
-    **IMAGE_LAYERS,
-    **SEQUENCE_LAYERS,
-    "TimeDistributed": _time_distributed,
-}
-
-# What `x + 1` and the like leave among the layers, as Keras 3 and then Keras 2 name them.
-_OPERATIONS: Mapping[str, Converter] = {
-    **dict.fromkeys(("Add", "__operators__.add", "math.add"), _arithmetic(Fn.ADD)),
-    **dict.fromkeys(("Subtract", "math.subtract"), _arithmetic(Fn.SUB)),
-    **dict.fromkeys(("Multiply", "math.multiply"), _arithmetic(Fn.MUL)),
-    **dict.fromkeys(("TrueDivide", "Divide", "math.truediv"), _arithmetic(Fn.DIV)),
-    **dict.fromkeys(("Negative", "math.negative"), _arithmetic(Fn.NEG)),
-    **dict.fromkeys(("Mean", "math.reduce_mean"), _reduction(Reduction.MEAN)),
-    **dict.fromkeys(("Sum", "math.reduce_sum"), _reduction(Reduction.SUM)),
-    "GetItem": _index,
+LAYERS: Mapping[str, Mapping[str, Converter]] = {
+    "keras": {
+        **CORE_LAYERS,
+        **IMAGE_LAYERS,
+        **SEQUENCE_LAYERS,
+        **ATTENTION_LAYERS,
+        "TimeDistributed": _time_distributed,
+    },
+    "qkeras": QKERAS_LAYERS,
+    "hgq": HGQ_LAYERS,
+    "operations": OPERATIONS,
 }

@@ -10,6 +10,7 @@ from typing import TypeAlias
 from tilewright import limits
 from tilewright.frontends.lowerings.axes import split_evenly
 from tilewright.ir import Builder, Node
+from tilewright.ir.ops import Fn
 from tilewright.ir.types import require
 
 MOST_STEPS = 10_000
@@ -20,15 +21,27 @@ Cell: TypeAlias = Callable[[Node, State], State]
 """(one step's drive, the state) -> the next state, whose first part is the output."""
 
 
-def unroll(b: Builder, cell: Cell, drive: Node, state: State, *, reverse: bool = False) -> tuple[Node, State]:
-    """The output of every step, in the order of the input, and the last state."""
+def unroll(
+    b: Builder, cell: Cell, drive: Node, state: State, *, reverse: bool = False, mask: Node | None = None
+) -> tuple[Node, State]:
+    """The output of every step, in the order of the input, and the last state.
+
+    Where the `mask` [T, B, 1] is false, a step leaves the state as it was.
+    """
     require(drive.rank == 3, f"a sequence needs three axes, not {list(drive.shape)}")
     limits.require_within(drive.shape[0], MOST_STEPS, "steps to unroll")
     outputs = []
     for time in range(drive.shape[0])[:: -1 if reverse else 1]:
-        state = cell(b.squeeze(b.slice_axis(drive, 0, time, time + 1), [0]), state)
+        new = cell(_at(b, drive, time), state)
+        if mask:
+            new = tuple(b.map(Fn.WHERE, _at(b, mask, time), *pair) for pair in zip(new, state, strict=True))
+        state = new
         outputs.append(b.unsqueeze(state[0], [0]))
     return b.concat(outputs[:: -1 if reverse else 1], 0), state
+
+
+def _at(b: Builder, sequence: Node, time: int) -> Node:
+    return b.squeeze(b.slice_axis(sequence, 0, time, time + 1), [0])
 
 
 def simple_cell(b: Builder, weights: Node, activation: Activation) -> Cell:

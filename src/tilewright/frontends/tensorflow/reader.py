@@ -12,7 +12,7 @@ import tf2onnx
 from tilewright import limits
 from tilewright.errors import Refusal
 from tilewright.frontends import examples
-from tilewright.frontends.onnx.reader import read_proto
+from tilewright.frontends.onnx.reader import Aliases, read_proto
 from tilewright.frontends.request import Declared, Request
 from tilewright.frontends.tensorflow.effects import require_no_effects
 from tilewright.ir import Builder, DType, Graph, Node, ops
@@ -44,7 +44,7 @@ def read_function(function: Any, request: Request) -> Graph:
         specs = {
             port: tf.TensorSpec(shape, call.ports[port].dtype) for port, shape in call.shapes(request).items()
         }
-        return _convert(name, function, call, specs)
+        return _convert(name, function, call, specs, request)
     args, kwargs = getattr(
         function, "structured_input_signature", (getattr(function, "input_signature", None), {})
     )
@@ -56,16 +56,17 @@ def _read_signature(name: str, function: Callable[..., Any], signature: Any, req
         function, dict(sorted(signature.items())) if isinstance(signature, dict) else signature
     )
     shapes = request.shapes({port: _declared(spec.shape) for port, spec in call.ports.items()})
-    return _convert(
-        name, function, call, {port: tf.TensorSpec(shapes[port], x.dtype) for port, x in call.ports.items()}
-    )
+    specs = {port: tf.TensorSpec(shapes[port], x.dtype) for port, x in call.ports.items()}
+    return _convert(name, function, call, specs, request)
 
 
 def _declared(shape: Any) -> Declared | None:
     return None if shape.rank is None else list(shape.as_list())
 
 
-def _convert(name: str, function: Callable[..., Any], call: examples.Call, specs: Mapping[str, Any]) -> Graph:
+def _convert(
+    name: str, function: Callable[..., Any], call: examples.Call, specs: Mapping[str, Any], request: Request
+) -> Graph:
     places: list[examples.Place] = []
 
     def flat(*values: Any) -> list[Any]:
@@ -85,7 +86,11 @@ def _convert(name: str, function: Callable[..., Any], call: examples.Call, specs
         traced = tf.function(flat, autograph=False)
         _require_no_state(traced.get_concrete_function(*signature).graph.as_graph_def())
         proto, _ = tf2onnx.convert.from_function(traced, signature, opset=_OPSET)
-    read = read_proto(proto, Request())
+    # The converter leaves out the inputs that nothing uses.
+    left = {ports[port.name] for port in proto.graph.input}
+    fixed = {port: value for port, value in request.fix_input.items() if port in left}
+    aliases = Aliases(ports, examples.port_names(places))
+    read = read_proto(proto, Request(outputs=request.outputs, fix_input=fixed), aliases=aliases)
     inputs = {
         port: Builder(port).input(port, spec.shape, DType.of(spec.dtype.as_numpy_dtype))
         for port, spec in specs.items()
@@ -93,11 +98,10 @@ def _convert(name: str, function: Callable[..., Any], call: examples.Call, specs
     new: dict[Node, Node] = {}
     for node in read.nodes:
         if isinstance(node.op, ops.Input):
-            new[node] = inputs[ports[node.op.port]]
+            new[node] = inputs[node.op.port]
         else:
             new[node] = with_operands(Builder(node.layer), node, tuple(new[x] for x in node.inputs))
-    results = [new[read.outputs[output.name]] for output in proto.graph.output]
-    return Graph(name, inputs, dict(zip(examples.port_names(places), results, strict=True)))
+    return Graph(name, inputs, {port: new[node] for port, node in read.outputs.items()})
 
 
 def _require_no_state(graph: Any) -> None:

@@ -30,7 +30,7 @@ def read(path: Path, request: Request) -> Graph:
         with conversion.layer(port) as b:
             stored = tensors[port].type
             ports[port] = b.input(port, shapes[port], stored.dtype)
-            walk.values[index] = b.cast(ports[port], stored.dtype, stored.quant)
+            walk.values[index] = b.cast(request.value_of(ports[port]), stored.dtype, stored.quant)
     for operator, layer in zip(file.operators, layers, strict=True):
         with conversion.layer(layer) as b:
             walk.convert(b, operator)
@@ -38,8 +38,7 @@ def read(path: Path, request: Request) -> Graph:
     for port, index in outputs.items():
         with conversion.layer(port) as b:
             results[port] = walk.stored(b, index)
-    conversion.refuse_if_any()
-    return Graph(path.stem, ports, results)
+    return Graph(path.stem, ports, conversion.outputs(request, list(outputs), results))
 
 
 class _Walk:

@@ -8,15 +8,9 @@ from numpy.typing import ArrayLike
 
 from tilewright.errors import Refusal
 from tilewright.frontends.damage import unsupported
-from tilewright.frontends.lowerings.quantizers import on_grid
+from tilewright.frontends.lowerings.quantizers import ROUNDINGS, on_grid
 from tilewright.ir import Array, Builder, DType, Node, Overflow, Rounding, ops
 from tilewright.ir.rounding import round_real
-
-_ROUNDINGS = {
-    "TRN": Rounding.FLOOR, "TRN_ZERO": Rounding.TO_ZERO, "RND": Rounding.HALF_UP,
-    "RND_ZERO": Rounding.HALF_TO_ZERO, "RND_INF": Rounding.HALF_AWAY, "RND_MIN_INF": Rounding.HALF_DOWN,
-    "RND_CONV": Rounding.HALF_EVEN,
-}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -40,7 +34,7 @@ class Grid:
             raise unsupported(f"the overflow mode of {precision}")
         low = -high - (saturation != "SAT_SYM") if precision.signed else 0
         overflow = Overflow.WRAP if saturation == "WRAP" else Overflow.SATURATE
-        return Grid(2.0**-precision.fractional, low, high, _ROUNDINGS[precision.rounding_mode.name], overflow)
+        return Grid(2.0**-precision.fractional, low, high, ROUNDINGS[precision.rounding_mode.name], overflow)
 
     def values(self, real: Array) -> Array:
         codes = round_real(np.asarray(real, np.float64) / self.step, self.rounding)

@@ -1,0 +1,1 @@
+"""QKeras's quantizers and layers, as they act at inference."""
