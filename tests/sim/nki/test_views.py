@@ -4,9 +4,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from support.nki_kernels import refusal, run
+from tilewright.hardware.neuron.timing.overlaps import overlapping
+from tilewright.hardware.neuron.timing.trace import Buffer, boxes_overlap
 from tilewright.sim.nki import layout
-from tilewright.sim.nki.timing.overlaps import overlapping
-from tilewright.sim.nki.timing.trace import Buffer, boxes_overlap
 
 X = np.arange(8 * 6 * 4, dtype=np.float32).reshape(8, 6, 4)
 

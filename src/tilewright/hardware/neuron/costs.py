@@ -8,7 +8,7 @@ types go by their NKI names.
 import math
 from typing import NamedTuple
 
-from tilewright.hardware.neuron.devices import Device
+from tilewright.hardware.neuron.devices import Capability, Device
 
 MIN_CYCLES = 64
 """No Vector or Scalar instruction issues faster than this."""
@@ -34,7 +34,7 @@ def matmul_cycles(stationary: int, moving: int, dtype: str, *, onezero: bool = F
 
 def transpose_cycles(device: Device, partitions: int, n: int, dtype: str) -> int:
     """One transpose on the Tensor engine, which is a matmul with the identity."""
-    return matmul_cycles(n, partitions, dtype, onezero=device.generation >= 3)
+    return matmul_cycles(n, partitions, dtype, onezero=device.has(Capability.EXACT_TRANSPOSE))
 
 
 def copy_cycles(device: Device, n: int, *, half_floats: bool = False, streaming: bool = True) -> float:
@@ -42,14 +42,14 @@ def copy_cycles(device: Device, n: int, *, half_floats: bool = False, streaming:
 
     `half_floats`: both sides are 16-bit floats. `streaming`: both are contiguous and in SBUF.
     """
-    if half_floats and device.generation >= 3:
+    if half_floats and device.has(Capability.FAST_VECTOR):
         return max(MIN_CYCLES, n / (4 if streaming else 2))
     return max(MIN_CYCLES, n)
 
 
 def tensor_tensor_cycles(device: Device, n: int, *, half_floats: bool = False, psum: bool = False) -> float:
     """`tensor_tensor` on the Vector engine; `psum` says that an input is there."""
-    if device.generation >= 3:
+    if device.has(Capability.FAST_VECTOR):
         # The guide gives v2's 2n for other types, but kernels timed on trn2 take n.
         return max(MIN_CYCLES, n / 2 if half_floats and not psum else n)
     return max(MIN_CYCLES, n if psum or half_floats else 2 * n)

@@ -1,8 +1,31 @@
 """The NeuronCore generations. Sizes and rates are those of one physical core."""
 
 from dataclasses import dataclass, replace
+from enum import Enum
 
 from tilewright.errors import Refusal, suggest
+
+
+class Capability(Enum):
+    """What some generations of NeuronCore have and others lack."""
+
+    CORE_PAIRS = "barriers and exchanges between the two cores of a logical core"
+    DMA_TRANSPOSE = "DMA engines that transpose 2- and 4-byte elements, and gather while they do"
+    DOUBLE_ROW = "FP8 matmuls that contract 256 rows in the time of 128"
+    EXACT_TRANSPOSE = "a Tensor engine that transposes bit for bit, and not by a product with the identity"
+    FAST_VECTOR = "a Vector engine that takes two inputs at once, and 16-bit floats two or four at a time"
+    GPSIMD_RANDOM = "random numbers on GpSimd, with a state that can be read and set"
+    HARDWARE_DGE = "hardware that generates DMA descriptors"
+    IMMEDIATE_BIAS = "a number, and not only a tile, as an activation's bias"
+    NONZERO = "the instruction nonzero_with_count"
+    RANGE_SELECT = "the instruction range_select"
+    RECIPROCAL_BIAS = "a bias with the Scalar engine's reciprocal"
+    SBUF_COLLECTIVES = "collectives on tiles in SBUF"
+    SCALAR_COPY = "tensor_copy on the Scalar engine"
+
+
+_CAPABILITIES = {2: frozenset[Capability](), 3: frozenset(Capability)}
+"""By generation, from AWS's architecture guides and the reference of `nki.isa`."""
 
 
 @dataclass(frozen=True)
@@ -68,9 +91,8 @@ class Device:
     """The Tensor engine runs at `ramp_speed` for this long at the start of each burst."""
     ramp_speed: float = 0.5
 
-    @property
-    def has_double_row(self) -> bool:
-        return self.generation >= 3
+    def has(self, capability: Capability) -> bool:
+        return capability in _CAPABILITIES[self.generation]
 
     @property
     def peak_tflops(self) -> float:

@@ -11,15 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tilewright.sim.nki import layout
-from tilewright.sim.nki.dtypes import Array, ElementType
-from tilewright.sim.nki.errors import OUR_FOLDER, SOURCE_LINES, KernelError
-from tilewright.sim.nki.memory import Bytes, MemoryRegion, Storage
-from tilewright.sim.nki.placement import PlacedMemory
-from tilewright.sim.nki.psum import PSUM_WORD, Content, note_write
-from tilewright.sim.nki.registers import Register
-from tilewright.sim.nki.tensor import NkiTensor
-from tilewright.sim.nki.timing.trace import (
+from tilewright.hardware.neuron.timing.trace import (
     Buffer,
     Exchange,
     Instruction,
@@ -30,6 +22,14 @@ from tilewright.sim.nki.timing.trace import (
     Unit,
     register_region,
 )
+from tilewright.sim.nki import layout
+from tilewright.sim.nki.dtypes import Array, ElementType
+from tilewright.sim.nki.errors import OUR_FOLDER, SOURCE_LINES, KernelError
+from tilewright.sim.nki.memory import Bytes, MemoryRegion, Storage
+from tilewright.sim.nki.placement import PlacedMemory
+from tilewright.sim.nki.psum import PSUM_WORD, Content, note_write
+from tilewright.sim.nki.registers import Register
+from tilewright.sim.nki.tensor import NkiTensor
 from tilewright.sim.nki.view import View
 
 if TYPE_CHECKING:

@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.errors import Problem, suggest
+from tilewright.errors import Problem, Refusal, suggest
 from tilewright.hardware.neuron import Device
+from tilewright.hardware.neuron.timing.capacity import check_capacity
+from tilewright.hardware.neuron.timing.trace import Trace
 from tilewright.sim.nki import subset
 from tilewright.sim.nki.arguments import Arguments, mapped
 from tilewright.sim.nki.core import Core, running
@@ -20,8 +22,6 @@ from tilewright.sim.nki.memory import Bytes, MemoryRegion
 from tilewright.sim.nki.ports import Ports
 from tilewright.sim.nki.races import Races
 from tilewright.sim.nki.tensor import NkiTensor
-from tilewright.sim.nki.timing.capacity import check_capacity
-from tilewright.sim.nki.timing.trace import Trace
 from tilewright.sim.nki.turns import Turns
 
 
@@ -97,8 +97,8 @@ class Launch:
                 for problem in check_capacity(core.trace, self.device):
                     self.warn(problem.where, problem.what, problem.fix)
             outputs = self._outputs(results, where)
-        except KernelError as error:
-            if all(problem.where for problem in error.problems):
+        except Refusal as error:
+            if isinstance(error, KernelError) and all(problem.where for problem in error.problems):
                 raise
             raise KernelError(Problem(p.what, p.fix, p.where or where) for p in error.problems) from None
         self._arguments.write_back()

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.hardware.neuron.timing.trace import Buffer
 from tilewright.sim.nki.dtypes import Array
-from tilewright.sim.nki.timing.trace import Buffer
 
 POISON = 0xFF
 """Fresh memory holds this byte, which makes NaN in every float type."""

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from tilewright.hardware.neuron import Capability
 from tilewright.sim.nki import layout
 from tilewright.sim.nki.core import Core
 from tilewright.sim.nki.dtypes import Array
@@ -163,6 +164,6 @@ def member(value: object, kind: type[E], role: str) -> E:
     return value
 
 
-def needs_v3(core: Core, what: str, fix: str = "") -> None:
-    if core.device.generation < 3:
+def needs(core: Core, capability: Capability, what: str, fix: str = "") -> None:
+    if not core.device.has(capability):
         raise KernelError(f"{what} needs NeuronCore-v3, and {core.device.name} has v2", fix or "Target trn2.")

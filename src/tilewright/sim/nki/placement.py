@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from tilewright.hardware.neuron import Device
+from tilewright.hardware.neuron.timing.capacity import room
+from tilewright.hardware.neuron.timing.trace import Buffer
 from tilewright.sim.nki.dtypes import Array
 from tilewright.sim.nki.errors import KernelError
 from tilewright.sim.nki.layout import whole_number
 from tilewright.sim.nki.memory import QUADRANT, Bytes, Storage
-from tilewright.sim.nki.timing.capacity import room
-from tilewright.sim.nki.timing.trace import Buffer
 from tilewright.sim.nki.view import View
 
 

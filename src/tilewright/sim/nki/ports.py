@@ -4,8 +4,8 @@ from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 from tilewright.errors import Problem
+from tilewright.hardware.neuron.timing.trace import Buffer
 from tilewright.sim.nki.errors import KernelError
-from tilewright.sim.nki.timing.trace import Buffer
 from tilewright.sim.nki.view import View
 
 if TYPE_CHECKING:

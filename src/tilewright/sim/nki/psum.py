@@ -4,8 +4,8 @@ from enum import IntEnum
 
 import numpy as np
 
+from tilewright.hardware.neuron.timing.trace import boxes_overlap
 from tilewright.sim.nki.dtypes import Array
-from tilewright.sim.nki.timing.trace import boxes_overlap
 from tilewright.sim.nki.view import View
 
 PSUM_WORD = 4

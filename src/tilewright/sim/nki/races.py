@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tilewright.hardware.neuron.timing.trace import Site
 from tilewright.sim.nki.dtypes import Array
 from tilewright.sim.nki.errors import KernelError
 from tilewright.sim.nki.layout import Shape
 from tilewright.sim.nki.memory import Bytes
-from tilewright.sim.nki.timing.trace import Site
 from tilewright.sim.nki.view import View
 
 if TYPE_CHECKING:

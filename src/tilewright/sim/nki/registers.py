@@ -4,10 +4,10 @@ from typing import NoReturn
 
 import numpy as np
 
+from tilewright.hardware.neuron.timing.trace import register_region
 from tilewright.sim.nki.dtypes import Array
 from tilewright.sim.nki.errors import KernelError
 from tilewright.sim.nki.objects import NKIObject
-from tilewright.sim.nki.timing.trace import register_region
 
 
 class Register(NKIObject):

@@ -15,10 +15,10 @@ from typing import Any
 from unittest import mock
 
 from tilewright.errors import Refusal
+from tilewright.hardware.neuron.timing.profile import NeuronProfile
 from tilewright.sim.nki.errors import OUR_FOLDER, blame, located
 from tilewright.sim.nki.releases import NEWEST
 from tilewright.sim.nki.simulator import Simulator
-from tilewright.sim.nki.timing.profile import NeuronProfile
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,8 @@ from typing import Any, Self
 
 from tilewright.errors import Refusal
 from tilewright.hardware.neuron import Device, device
+from tilewright.hardware.neuron.timing.profile import NeuronProfile, build_profile
+from tilewright.hardware.neuron.timing.trace import Trace
 from tilewright.sim.nki.dtypes import Array
 from tilewright.sim.nki.errors import KernelError
 from tilewright.sim.nki.imports import nki_importable
@@ -17,8 +19,6 @@ from tilewright.sim.nki.kernel import Kernel
 from tilewright.sim.nki.launch import Launch, Rank
 from tilewright.sim.nki.ranks import Call, MultiRankExecutionError, calls_from_lists, check_alike
 from tilewright.sim.nki.releases import NEWEST, release_named
-from tilewright.sim.nki.timing.profile import NeuronProfile, build_profile
-from tilewright.sim.nki.timing.trace import Trace
 from tilewright.sim.nki.turns import Turns
 
 logger = logging.getLogger(__name__)
@@ -109,7 +109,12 @@ class Simulator:
         if not self.executions:
             fix = "Call a kernel first." if self.timing else "Make the Simulator with timing=True."
             raise Refusal("there is no kernel run to profile", fix)
-        return build_profile(self.executions, self.device, tuple(self.warnings), model_flops, layers or {})
+        try:
+            return build_profile(
+                self.executions, self.device, tuple(self.warnings), model_flops, layers or {}
+            )
+        except Refusal as error:
+            raise KernelError(error.problems) from None
 
     def _launch(self, rank: Rank, kernel: Kernel, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         from_environment = self.device.max_lnc > 1 and os.environ.get("NEURON_LOGICAL_NC_CONFIG") == "2"

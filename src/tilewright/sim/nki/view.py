@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from tilewright.hardware.neuron.timing.trace import Box, Region
 from tilewright.sim.nki import layout
 from tilewright.sim.nki.dtypes import Array, ElementType
 from tilewright.sim.nki.errors import KernelError
@@ -12,7 +13,6 @@ from tilewright.sim.nki.layout import Shape
 from tilewright.sim.nki.memory import Storage
 from tilewright.sim.nki.objects import NKIObject
 from tilewright.sim.nki.registers import Register
-from tilewright.sim.nki.timing.trace import Box, Region
 
 
 class Indirection(NamedTuple):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from tilewright import records
 from tilewright.artifact.program import Program
 from tilewright.errors import Problem, Refusal
-from tilewright.hardware.neuron import device
+from tilewright.hardware.neuron import Capability, device
 from tilewright.ir import DType, Graph
 from tilewright.options import Options
 from tilewright.targets.neuron.interface import Plan
@@ -21,7 +21,9 @@ def capabilities(options: Options) -> "Capabilities":
     from tilewright.precision import Capabilities
 
     floats = (DType.BF16, DType.F16, DType.TF32, DType.F32, DType.F8E4M3)
-    return Capabilities(integers=False, floats=floats, fp8_is_faster=device(options.target).has_double_row)
+    return Capabilities(
+        integers=False, floats=floats, fp8_is_faster=device(options.target).has(Capability.DOUBLE_ROW)
+    )
 
 
 def unsupported(graph: Graph, options: Options) -> list[Problem]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import product
 
 from tilewright.counting import ceil_div
-from tilewright.hardware.neuron import costs
+from tilewright.hardware.neuron import Capability, costs
 from tilewright.ir import DType
 from tilewright.targets.neuron.geometry import BANK, PARTITIONS
 from tilewright.targets.neuron.schedule import terms
@@ -120,7 +120,7 @@ def _multiply(
         if tiling.depth < depth:
             load(0, part)
             load(1, part)
-        doubled = k.settings.device.has_double_row and all(side.dtype in _FP8 for side in sides)
+        doubled = k.settings.device.has(Capability.DOUBLE_ROW) and all(side.dtype in _FP8 for side in sides)
         # Rows are taken in pairs only where the two lie a multiple of 16 bytes apart.
         doubled = doubled and all(
             size % 16 == 0 for size in (*tiling.blocks, *(side.kept.size for side in sides))
@@ -210,7 +210,7 @@ def _estimate_ns(k: KernelBuilder, sides: tuple[_Side, _Side], tiling: _Tiling) 
     results = math.prod(
         n * ceil_div(b, t) for n, b, t in zip(turns, tiling.blocks, tiling.tiles, strict=True)
     )
-    rate = 2 if device.has_double_row and sides[0].dtype in _FP8 else 1
+    rate = 2 if device.has(Capability.DOUBLE_ROW) and sides[0].dtype in _FP8 else 1
     tensor = results * count * costs.matmul_ns(device, *tiling.tiles, sides[0].dtype.value) / rate
     vector = (
         results

@@ -7,7 +7,7 @@ scalars, a scalar and a tile, or a scale and a bias before a function.
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
-from tilewright.hardware.neuron import Device
+from tilewright.hardware.neuron import Capability, Device
 from tilewright.ir import DType
 from tilewright.targets.neuron.writer.code import Code
 from tilewright.targets.neuron.writer.frames import Frame
@@ -214,7 +214,7 @@ class Arithmetic:
         if [stage.op for stage in x.stages] not in ([], ["multiply"], ["add"], ["multiply", "add"]):
             return None
         operands = {stage.op: stage.operand for stage in x.stages}
-        if isinstance(operands.get("add"), float) and self._device.generation < 3:
+        if isinstance(operands.get("add"), float) and not self._device.has(Capability.IMMEDIATE_BIAS):
             return None
         return operands.get("multiply"), operands.get("add")
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from tilewright.counting import ceil_div
-from tilewright.hardware.neuron import costs
+from tilewright.hardware.neuron import Capability, costs
 from tilewright.ir import DType
 from tilewright.targets.neuron.geometry import BANK, PARTITIONS
 from tilewright.targets.neuron.schedule.terms import Leaf, Stored
@@ -137,7 +137,7 @@ class Memory:
     @property
     def transposes_exactly(self) -> bool:
         """On version 2 a transpose is a product with the identity, which turns an infinity into NaNs."""
-        return self._settings.device.generation >= 3
+        return self._settings.device.has(Capability.EXACT_TRANSPOSE)
 
     def flipped_type(self, dtype: DType) -> DType:
         return dtype if self.transposes_exactly else DType.F32

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.hardware.neuron.timing.trace import Exchange, Instruction
 from tilewright.sim.nki.api.collectives.groups import ReplicaGroup, members_of
 from tilewright.sim.nki.api.collectives.meeting import Part, Tensors, meet, pairs
 from tilewright.sim.nki.core import current
@@ -16,7 +17,6 @@ from tilewright.sim.nki.memory import MemoryRegion
 from tilewright.sim.nki.operators import operator
 from tilewright.sim.nki.registers import VirtualRegister
 from tilewright.sim.nki.tensor import NkiTensor
-from tilewright.sim.nki.timing.trace import Exchange, Instruction
 
 Combine = Callable[[list[Array], int], Array | None]
 """From every member's source and one member's position in the group, what that member receives."""

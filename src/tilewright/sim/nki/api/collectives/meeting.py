@@ -3,12 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from tilewright.hardware.neuron import Capability
+from tilewright.hardware.neuron.timing.trace import Exchange, Instruction, Unit
 from tilewright.sim.nki import operands
 from tilewright.sim.nki.core import Core, current
 from tilewright.sim.nki.dtypes import Array
 from tilewright.sim.nki.errors import KernelError, refuse_v4
 from tilewright.sim.nki.tensor import NkiTensor
-from tilewright.sim.nki.timing.trace import Exchange, Instruction, Unit
 
 Tensors = Sequence[NkiTensor]
 
@@ -44,7 +45,7 @@ def pairs(srcs: Tensors, dsts: Tensors, priority: Any, hbm_only: bool = False) -
         fix = "Use HBM tensors." if hbm_only else "Use HBM tensors, or one pair of SBUF tiles."
         raise KernelError(f"this collective cannot work on tensors in {' and '.join(sorted(memories))}", fix)
     if memories == {"sbuf"}:
-        operands.needs_v3(core, "a collective on SBUF", "Use HBM tensors.")
+        operands.needs(core, Capability.SBUF_COLLECTIVES, "a collective on SBUF", "Use HBM tensors.")
     for src, dst in zip(srcs, dsts, strict=True):
         operands.same_type(dst, src)
         core.launch.ports.exclude(core, src, "a collective cannot read")

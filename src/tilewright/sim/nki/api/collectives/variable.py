@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.hardware.neuron import costs
+from tilewright.hardware.neuron.timing.trace import Exchange, Instruction, Unit
 from tilewright.sim.nki import operands
 from tilewright.sim.nki.api.collectives.groups import ReplicaGroup, members_of
 from tilewright.sim.nki.api.collectives.meeting import Part, Tensors, meet, pairs
@@ -17,7 +18,6 @@ from tilewright.sim.nki.core import current
 from tilewright.sim.nki.dtypes import Array
 from tilewright.sim.nki.errors import KernelError
 from tilewright.sim.nki.tensor import NkiTensor
-from tilewright.sim.nki.timing.trace import Exchange, Instruction, Unit
 
 _SEND_COUNTS, _SEND_STARTS, _RECEIVED_COUNTS, _RECEIVED_STARTS = range(4)
 

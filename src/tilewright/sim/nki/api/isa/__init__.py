@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from tilewright.errors import suggest
+from tilewright.hardware.neuron.timing.trace import Instruction as NkiInstruction
 from tilewright.sim.nki.api.isa.constants import (
     dge_mode,
     dma_engine,
@@ -67,7 +68,6 @@ from tilewright.sim.nki.api.isa.selection import (
 from tilewright.sim.nki.errors import KernelError as NkiValidationError
 from tilewright.sim.nki.errors import MissingName, refuse_v4
 from tilewright.sim.nki.registers import VirtualRegister
-from tilewright.sim.nki.timing.trace import Instruction as NkiInstruction
 
 __all__ = [
     "NkiInstruction",

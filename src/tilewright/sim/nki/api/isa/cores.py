@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tilewright.hardware.neuron import costs
+from tilewright.hardware.neuron import Capability, costs
+from tilewright.hardware.neuron.timing.trace import Instruction, Unit
 from tilewright.sim.nki import operands
 from tilewright.sim.nki.api.isa.constants import dma_engine as DmaEngine
 from tilewright.sim.nki.api.isa.constants import engine as Engine
@@ -13,7 +14,6 @@ from tilewright.sim.nki.errors import KernelError, refuse_v4
 from tilewright.sim.nki.memory import MemoryRegion
 from tilewright.sim.nki.operators import Operator, operator
 from tilewright.sim.nki.tensor import NkiTensor
-from tilewright.sim.nki.timing.trace import Instruction, Unit
 
 _MAX_GPSIMD_DMA_ELEMENTS = 256
 
@@ -114,6 +114,6 @@ def _exchange(
 
 
 def _check_two_cores(core: Core) -> None:
-    operands.needs_v3(core, "this instruction")
+    operands.needs(core, Capability.CORE_PAIRS, "this instruction")
     if core.launch.lnc != 2:
         raise KernelError("this instruction needs a second core", "Launch the kernel as kernel[2](...).")

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tilewright.hardware.neuron import costs
+from tilewright.hardware.neuron.timing.trace import Instruction, Unit
 from tilewright.sim.nki import layout, operands
 from tilewright.sim.nki.api.isa import cores as lnc
 from tilewright.sim.nki.api.isa.constants import dma_engine as DmaEngine
@@ -12,7 +13,6 @@ from tilewright.sim.nki.core import Core, current
 from tilewright.sim.nki.errors import KernelError
 from tilewright.sim.nki.registers import Register, VirtualRegister
 from tilewright.sim.nki.tensor import NkiTensor
-from tilewright.sim.nki.timing.trace import Instruction, Unit
 
 _SCALARS = "Use nisa.scalar_load, nisa.scalar_store and arithmetic on the NkiScalar."
 

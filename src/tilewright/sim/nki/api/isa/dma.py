@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.hardware.neuron import costs
+from tilewright.hardware.neuron import Capability, costs
+from tilewright.hardware.neuron.timing.trace import Instruction, Transfer, Unit
 from tilewright.sim.nki import layout, operands
 from tilewright.sim.nki.api.isa import constants
 from tilewright.sim.nki.api.isa.constants import dge_mode as Dge
@@ -18,7 +19,6 @@ from tilewright.sim.nki.dtypes import Array
 from tilewright.sim.nki.errors import KernelError, refuse_v4
 from tilewright.sim.nki.operators import operator
 from tilewright.sim.nki.tensor import NkiTensor
-from tilewright.sim.nki.timing.trace import Instruction, Transfer, Unit
 
 _End = tuple[layout.Shape, layout.Shape, int, bool, bool]
 """One end of a transfer: shape, strides, element size, whether on chip, and whether indices pick rows."""
@@ -170,7 +170,7 @@ def _transfer_between(dst: _End, src: _End) -> Transfer:
 def _transposing_transfer(core: Core, dst: NkiTensor, src: NkiTensor) -> Transfer:
     total = dst.size * dst.kind.size
     in_hbm = 0 if src.storage.on_chip else total
-    if core.device.generation < 3 or dst.kind.size == 1:
+    if not core.device.has(Capability.DMA_TRANSPOSE) or dst.kind.size == 1:
         # With no hardware for it, each element is a run of its own.
         return Transfer(costs.dma_load(total, dst.shape[0], dst.kind.size), in_hbm, total)
     speed = costs.HBM_TRANSPOSE_SPEED if in_hbm else costs.SBUF_TRANSPOSE_SPEED
@@ -228,7 +228,7 @@ def _check_index_tile(end: NkiTensor, transposing: bool, gathered: NkiTensor | N
 def _check_gather_transpose(core: Core, src: NkiTensor) -> None:
     assert src.indirection is not None
     index: Any = src.indirection.source
-    operands.needs_v3(core, "a transposing gather")
+    operands.needs(core, Capability.DMA_TRANSPOSE, "a transposing gather")
     operands.typed(index, "the index tile", ["uint32"])
     fits = src.kind.size == 2 and src.shape[-1] <= 128 and src.shape[0] % 16 == 0
     fits = fits and (src.ndim < 4 or 1 in src.shape[1:3])
@@ -254,7 +254,7 @@ def _named_mode(core: Core, dge_mode: object) -> Dge:
 def _generator(core: Core, dge_mode: object, engine: object, in_software: bool) -> Unit:
     """The unit that generates the descriptors."""
     if dge_mode is Dge.hwdge:
-        operands.needs_v3(core, "dge_mode.hwdge", "Leave dge_mode out.")
+        operands.needs(core, Capability.HARDWARE_DGE, "dge_mode.hwdge", "Leave dge_mode out.")
         if in_software:
             raise KernelError("hwdge can neither convert types nor gather or scatter", "Leave dge_mode out.")
         if engine not in (Engine.unknown, Engine.sync, Engine.scalar):

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from tilewright.errors import suggest
-from tilewright.hardware.neuron import costs
+from tilewright.hardware.neuron import Capability, costs
+from tilewright.hardware.neuron.timing.trace import Instruction, Unit
 from tilewright.sim.nki import operands
 from tilewright.sim.nki.api.isa.constants import engine as Engine
 from tilewright.sim.nki.api.isa.constants import reduce_cmd as Command
@@ -17,7 +18,6 @@ from tilewright.sim.nki.functions import ACTIVATIONS, Activation
 from tilewright.sim.nki.operators import OPERATORS, Operator, arithmetic, name_of, operator
 from tilewright.sim.nki.psum import Content
 from tilewright.sim.nki.tensor import NkiTensor
-from tilewright.sim.nki.timing.trace import Instruction, Unit
 
 Scalar = float | NkiTensor
 
@@ -34,7 +34,12 @@ def tensor_copy(
     n = operands.tiles(dst=dst, src=src)
     unit = unit_for(engine, Unit.VECTOR, Unit.SCALAR, Unit.GPSIMD)
     if unit is Unit.SCALAR:
-        operands.needs_v3(core, "a copy on the Scalar engine", "Use nisa.activation with op=nl.copy.")
+        operands.needs(
+            core,
+            Capability.SCALAR_COPY,
+            "a copy on the Scalar engine",
+            "Use nisa.activation with op=nl.copy.",
+        )
     elif unit is Unit.GPSIMD:
         operands.for_gpsimd(dst=dst, src=src)
     cycles = _one_input_cycles(core, unit, n, dst, src)
@@ -243,9 +248,19 @@ def activation(
     if bias is not None:
         operands.per_partition(bias, "bias", partitions, fp32=False)
         if type(bias) is not NkiTensor:
-            operands.needs_v3(core, "a number as bias", "Put it in a tile of shape [partitions, 1].")
+            operands.needs(
+                core,
+                Capability.IMMEDIATE_BIAS,
+                "a number as bias",
+                "Put it in a tile of shape [partitions, 1].",
+            )
         if function_name == "reciprocal":
-            operands.needs_v3(core, "a bias with nl.reciprocal", "Add it first, with nisa.tensor_scalar.")
+            operands.needs(
+                core,
+                Capability.RECIPROCAL_BIAS,
+                "a bias with nl.reciprocal",
+                "Add it first, with nisa.tensor_scalar.",
+            )
     reduction = _sum(core, Unit.SCALAR, partitions, reduce_cmd, reduce_op, reduce_res)
     writes = [dst, *(reduction.writes if reduction else ())]
     cycles = max(costs.MIN_CYCLES, n) + (costs.MIN_CYCLES if reduce_res is not None else 0)

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.hardware.neuron.timing.trace import Region, Unit, register_region
 from tilewright.sim.nki import operands
 from tilewright.sim.nki.api.isa.constants import engine, nc_version, reduce_cmd
 from tilewright.sim.nki.core import Core, current
@@ -11,7 +12,6 @@ from tilewright.sim.nki.dtypes import Array
 from tilewright.sim.nki.errors import KernelError
 from tilewright.sim.nki.operators import Operator
 from tilewright.sim.nki.tensor import NkiTensor
-from tilewright.sim.nki.timing.trace import Region, Unit, register_region
 
 GPSIMD_GROUP = 16
 """Partitions that one GpSimd processor serves."""

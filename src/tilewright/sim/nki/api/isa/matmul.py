@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tilewright.hardware.neuron import costs
+from tilewright.hardware.neuron import Capability, costs
+from tilewright.hardware.neuron.timing.trace import Instruction, Unit
 from tilewright.sim.nki import operands
 from tilewright.sim.nki.api.isa.constants import engine as Engine
 from tilewright.sim.nki.api.isa.constants import matmul_perf_mode
@@ -14,7 +15,6 @@ from tilewright.sim.nki.dtypes import Array, round_to_tf32
 from tilewright.sim.nki.errors import KernelError, refuse_v4
 from tilewright.sim.nki.psum import Content, content_of
 from tilewright.sim.nki.tensor import NkiTensor
-from tilewright.sim.nki.timing.trace import Instruction, Unit
 
 _VECTOR_TRANSPOSE_SIZE = 32
 
@@ -43,7 +43,7 @@ def nc_matmul(
     k, m, n = stationary.shape[0], stationary.free_size // depth, moving.free_size // depth
     _check_sizes(core, dst, k, m, n, moving)
     share = _check_tiling(core, tile_position, tile_size, k, m, depth) if tile_position or tile_size else 1.0
-    exact = is_transpose and core.device.generation >= 3
+    exact = is_transpose and core.device.has(Capability.EXACT_TRANSPOSE)
     if exact:
         if depth > 1:
             raise KernelError("double_row does not work in transpose mode")
@@ -94,7 +94,7 @@ def nc_transpose(
             "Tiles of up to 128 x 128 go from SBUF to a dst in PSUM, on the Tensor engine.",
         )
     operands.sized(dst, "dst", n, partitions)
-    by_matmul = unit is Unit.TENSOR and core.device.generation < 3
+    by_matmul = unit is Unit.TENSOR and not core.device.has(Capability.EXACT_TRANSPOSE)
     if not (by_matmul and dst.dtype == "float32"):
         operands.same_type(dst, data)
     cycles = max(costs.MIN_CYCLES, n)
@@ -132,7 +132,9 @@ def _check_memories(dst: NkiTensor, **inputs: NkiTensor) -> None:
 
 def _check_double_row(core: Core, perf_mode: object, stationary: NkiTensor, moving: NkiTensor) -> int:
     operands.member(perf_mode, matmul_perf_mode, "perf_mode")
-    operands.needs_v3(core, "double_row", "Leave perf_mode out: FP8 is no faster on this core.")
+    operands.needs(
+        core, Capability.DOUBLE_ROW, "double_row", "Leave perf_mode out: FP8 is no faster on this core."
+    )
     for role, operand in (("stationary", stationary), ("moving", moving)):
         operands.typed(operand, f"in double_row mode, {role}", ("float8_e4m3", "float8_e5m2"))
         if operand.ndim < 3 or operand.shape[1] != 2:

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from tilewright.hardware.neuron import costs
+from tilewright.hardware.neuron import Capability, costs
+from tilewright.hardware.neuron.timing.trace import Instruction, Region, Unit, register_region
 from tilewright.sim.nki import operands
 from tilewright.sim.nki.api.isa.constants import engine as Engine
 from tilewright.sim.nki.api.isa.elementwise import Scalar, put_bits
@@ -11,7 +12,6 @@ from tilewright.sim.nki.core import Core, current
 from tilewright.sim.nki.dtypes import Array
 from tilewright.sim.nki.errors import KernelError, refuse_v4
 from tilewright.sim.nki.tensor import NkiTensor
-from tilewright.sim.nki.timing.trace import Instruction, Region, Unit, register_region
 
 _STATE_WORDS = 6
 
@@ -60,7 +60,7 @@ def rng(dst: NkiTensor, engine: Engine = Engine.vector, name: str | None = None)
     n = operands.tiles(dst=dst)
     unit = unit_for(engine, Unit.VECTOR, Unit.GPSIMD)
     if unit is Unit.GPSIMD:
-        operands.needs_v3(core, "rng on GpSimd", "Use engine.vector.")
+        operands.needs(core, Capability.GPSIMD_RANDOM, "rng on GpSimd", "Use engine.vector.")
         operands.for_gpsimd(dst=dst)
     if dst.kind.is_float:
         raise KernelError(f"dst is {dst.dtype}", "Draw integers, and scale them.")
@@ -123,7 +123,7 @@ def rand_get_state(dst: NkiTensor, engine: Engine = Engine.gpsimd, name: str | N
 
 
 def _checked_state(core: Core, state: NkiTensor, role: str, engine: Engine) -> _Generator:
-    operands.needs_v3(core, "this instruction", "Use nisa.set_rng_seed.")
+    operands.needs(core, Capability.GPSIMD_RANDOM, "this instruction", "Use nisa.set_rng_seed.")
     if unit_for(engine, Unit.GPSIMD, Unit.VECTOR) is Unit.VECTOR:
         refuse_v4("the state of the Vector engine's generator", "Use engine.gpsimd.")
     operands.typed(

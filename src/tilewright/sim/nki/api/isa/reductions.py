@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.hardware.neuron import costs
+from tilewright.hardware.neuron.timing.trace import Instruction, Unit
 from tilewright.sim.nki import layout, operands
 from tilewright.sim.nki.api.isa.constants import reduce_cmd as Command
 from tilewright.sim.nki.api.isa.elementwise import Scalar, apply_scalar, bits_of, put_bits
@@ -16,7 +17,6 @@ from tilewright.sim.nki.dtypes import Array
 from tilewright.sim.nki.errors import KernelError
 from tilewright.sim.nki.operators import OPERATORS, arithmetic, name_of, operator
 from tilewright.sim.nki.tensor import NkiTensor
-from tilewright.sim.nki.timing.trace import Instruction, Unit
 
 BN_STATS_MAX = 512
 

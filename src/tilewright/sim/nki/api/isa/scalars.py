@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from tilewright.hardware.neuron import costs
+from tilewright.hardware.neuron.timing.trace import Unit
 from tilewright.sim.nki import layout, operands
 from tilewright.sim.nki.api.isa.constants import engine as Engine
 from tilewright.sim.nki.core import current
@@ -14,7 +15,6 @@ from tilewright.sim.nki.errors import KernelError
 from tilewright.sim.nki.operators import name_of
 from tilewright.sim.nki.registers import Register
 from tilewright.sim.nki.tensor import NkiTensor
-from tilewright.sim.nki.timing.trace import Unit
 
 
 def _quotient(a: int, b: int) -> int:

@@ -3,7 +3,8 @@
 import numpy as np
 
 from tilewright.counting import ceil_div
-from tilewright.hardware.neuron import costs
+from tilewright.hardware.neuron import Capability, costs
+from tilewright.hardware.neuron.timing.trace import Instruction, Unit
 from tilewright.sim.nki import operands
 from tilewright.sim.nki.api.isa.elementwise import put_bits
 from tilewright.sim.nki.api.isa.engines import GPSIMD_GROUP, group_lists
@@ -12,7 +13,6 @@ from tilewright.sim.nki.dtypes import Array
 from tilewright.sim.nki.errors import KernelError
 from tilewright.sim.nki.memory import POISON
 from tilewright.sim.nki.tensor import NkiTensor
-from tilewright.sim.nki.timing.trace import Instruction, Unit
 
 _MAX_SEARCHED = 16_384
 _MAX_SORTED = 8192
@@ -75,7 +75,7 @@ def nonzero_with_count(
 ) -> Instruction:
     """In every 16th partition: the positions of the non-zero elements, then padding, then their count."""
     core = current()
-    operands.needs_v3(core, "this instruction")
+    operands.needs(core, Capability.NONZERO, "this instruction")
     n = operands.tiles(src=src)
     operands.typed(operands.sized(dst, "dst", src.shape[0], n + 1), "dst", ["int32"])
     operands.typed(src, "src", ("float32", "int32"))

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.hardware.neuron import costs
+from tilewright.hardware.neuron import Capability, costs
+from tilewright.hardware.neuron.timing.trace import Instruction, Unit
 from tilewright.sim.nki import layout, operands
 from tilewright.sim.nki.api.isa.constants import reduce_cmd as Command
 from tilewright.sim.nki.api.isa.elementwise import Scalar, put_bits
@@ -17,7 +18,6 @@ from tilewright.sim.nki.errors import KernelError
 from tilewright.sim.nki.memory import POISON, QUADRANT
 from tilewright.sim.nki.operators import COMPARISONS, OPERATORS, Operator, operator
 from tilewright.sim.nki.tensor import NkiTensor
-from tilewright.sim.nki.timing.trace import Instruction, Unit
 
 Pattern = Sequence[Sequence[int]]
 
@@ -144,7 +144,7 @@ def range_select(
 ) -> Instruction:
     """Keep the elements whose position passes both comparisons; the others become the lowest FP32."""
     core = current()
-    operands.needs_v3(core, "this instruction", "Use nisa.affine_select.")
+    operands.needs(core, Capability.RANGE_SELECT, "this instruction", "Use nisa.affine_select.")
     n, partitions = operands.tiles(dst=dst, on_true_tile=on_true_tile), dst.shape[0]
     allowed = [comparison for comparison in COMPARISONS if comparison != "not_equal"]
     tests = [(operator(comp_op0, allowed), bound0), (operator(comp_op1, allowed), bound1)]

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.hardware.neuron import costs
+from tilewright.hardware.neuron.timing.trace import Unit
 from tilewright.sim.nki import layout, operands
 from tilewright.sim.nki.api import isa
 from tilewright.sim.nki.api.isa.randomness import generator_of
@@ -15,7 +16,6 @@ from tilewright.sim.nki.dtypes import element_type
 from tilewright.sim.nki.errors import KernelError
 from tilewright.sim.nki.memory import MemoryRegion
 from tilewright.sim.nki.tensor import NkiTensor
-from tilewright.sim.nki.timing.trace import Unit
 
 sbuf = MemoryRegion.sbuf
 psum = MemoryRegion.psum

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tilewright.hardware.neuron import costs
+from tilewright.hardware.neuron.timing.trace import Unit
 from tilewright.sim.nki import operands
 from tilewright.sim.nki.api import isa
 from tilewright.sim.nki.api.language.creation import ndarray
@@ -13,7 +14,6 @@ from tilewright.sim.nki.core import current
 from tilewright.sim.nki.dtypes import Array
 from tilewright.sim.nki.errors import KernelError
 from tilewright.sim.nki.tensor import NkiTensor
-from tilewright.sim.nki.timing.trace import Unit
 
 F = TypeVar("F", bound=Callable[..., Any])
 Function = Callable[..., NkiTensor]

@@ -4,9 +4,9 @@ from collections import deque
 from collections.abc import Collection, Iterable, Sequence
 
 from tilewright.hardware.neuron import Device, costs
-from tilewright.sim.nki.timing.capacity import Move, footprint, plan_spills, room
-from tilewright.sim.nki.timing.overlaps import overlapping
-from tilewright.sim.nki.timing.trace import Buffer, Instruction, Region, Site, Trace, Transfer, Unit
+from tilewright.hardware.neuron.timing.capacity import Move, footprint, plan_spills, room
+from tilewright.hardware.neuron.timing.overlaps import overlapping
+from tilewright.hardware.neuron.timing.trace import Buffer, Instruction, Region, Site, Trace, Transfer, Unit
 
 # Looking a member up in an enumeration is slow enough to show here.
 _DMA, _FENCE, _NONE = Unit.DMA, Unit.FENCE, Unit.NONE

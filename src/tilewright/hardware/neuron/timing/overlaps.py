@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tilewright.sim.nki.timing.trace import Region, boxes_overlap
+from tilewright.hardware.neuron.timing.trace import Region, boxes_overlap
 
 _FEW = 12
 _ROWS_AT_ONCE = 256

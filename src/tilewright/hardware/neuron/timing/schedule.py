@@ -8,10 +8,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from heapq import heappop, heappush
 
+from tilewright.errors import Refusal
 from tilewright.hardware.neuron import Device, costs
-from tilewright.sim.nki.errors import KernelError
-from tilewright.sim.nki.timing.graph import Graph
-from tilewright.sim.nki.timing.trace import Exchange, Instruction, Transfer, Unit
+from tilewright.hardware.neuron.timing.graph import Graph
+from tilewright.hardware.neuron.timing.trace import Exchange, Instruction, Transfer, Unit
 
 
 @dataclass(frozen=True)
@@ -152,7 +152,7 @@ def schedule(graph: Graph, device: Device) -> Schedule:
                 heappush(events, (ready[follower], follower))
     if any(waits):
         stuck = next(instructions[step] for step in range(count) if waits[step])
-        raise KernelError(
+        raise Refusal(
             "this instruction can never start, because the ordering edges form a cycle",
             "Remove the edge of with_schedule or depends_on that runs against the flow of data.",
             str(stuck.site),

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from tilewright.hardware.neuron import Device
+from tilewright.hardware.neuron.timing.capacity import peak_bytes
+from tilewright.hardware.neuron.timing.graph import Graph
+from tilewright.hardware.neuron.timing.schedule import Schedule, schedule
+from tilewright.hardware.neuron.timing.trace import Trace, Transfer, Unit
 from tilewright.hardware.profile import Profile, Table
 from tilewright.hardware.timeline import Span, Timeline, Track
-from tilewright.sim.nki.timing.capacity import peak_bytes
-from tilewright.sim.nki.timing.graph import Graph
-from tilewright.sim.nki.timing.schedule import Schedule, schedule
-from tilewright.sim.nki.timing.trace import Trace, Transfer, Unit
 
 _UNIT_NAMES = {
     Unit.TENSOR: "Tensor engine",

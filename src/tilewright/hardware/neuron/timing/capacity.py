@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tilewright.counting import round_up
-from tilewright.errors import Problem
+from tilewright.errors import Problem, Refusal
 from tilewright.hardware.neuron import Device
-from tilewright.sim.nki.errors import KernelError
-from tilewright.sim.nki.timing.trace import Buffer, Trace, Unit
+from tilewright.hardware.neuron.timing.trace import Buffer, Trace, Unit
 
 
 class Move(NamedTuple):
@@ -137,13 +136,13 @@ def _summing(trace: Trace, tile: Buffer, next_use: int) -> bool:
     return any(region.buffer is tile for region in instruction.reads)
 
 
-def _no_room(trace: Trace, number: int, memory: str, held: int, limit: int) -> KernelError:
+def _no_room(trace: Trace, number: int, memory: str, held: int, limit: int) -> Refusal:
     what = (
         "this instruction's tiles"
         if memory == "sbuf"
         else "this instruction's tiles and the unfinished matmul sums"
     )
-    return KernelError(
+    return Refusal(
         f"{what} take {held:,} bytes in each partition, and {memory.upper()} has {limit:,}",
         "Use smaller tiles." if memory == "sbuf" else "Keep at most 8 banks of sums going at a time.",
         str(trace.instructions[number].site),
