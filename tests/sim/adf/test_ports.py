@@ -347,7 +347,7 @@ def test_the_rounding_mode_belongs_to_the_tile(design, checked, distance, half_o
         ("a_with_b a_placed", "a second, different location for a kernel"),
         ("b_twice", "several locations for a kernel"),
         ("b_in_memory", "a memory tile as the location of a kernel"),
-        ("dma", "a DMA channel outside the memory tiles"),
+        ("dma", "a core tile's DMA channel"),
         ("held_bank", "a bank as the location of a shared buffer"),
         ("held_port", r"a tile as the location of shared_buffer#0.in\[0\]"),
         ("shim", "x: .* a shim channel"),

@@ -200,8 +200,8 @@ def test_a_program_that_cannot_finish_is_a_fault(project, monkeypatch, variable,
 
 
 def test_an_unimplemented_call_is_named(folder):
-    fill_folder(folder, {"aie/graph.cpp": "#include <adf.h>\nadf::input_gmio g;\nint main() { g.init(); }"})
-    with pytest.raises(Refusal, match=r"aie/graph.cpp:2: the simulator does not implement adf::input_gmio"):
+    fill_folder(folder, {"aie/graph.cpp": "#include <adf.h>\nadf::bypass g;\nint main() { g.init(); }"})
+    with pytest.raises(Refusal, match=r"aie/graph.cpp:2: the simulator does not implement adf::bypass"):
         Project(folder)
 
 

@@ -8,6 +8,7 @@ from tilewright.hardware.aie.connections import connection_problems
 from tilewright.hardware.aie.devices import Device
 from tilewright.hardware.aie.mapping.cores import place_kernels
 from tilewright.hardware.aie.mapping.edge import place_plios
+from tilewright.hardware.aie.mapping.interface_tiles import interface_ports, place_interface_ports
 from tilewright.hardware.aie.mapping.memory_tiles import MemoryTiles
 from tilewright.hardware.aie.mapping.routing import Stream, interface_switch, memory_switch
 from tilewright.hardware.aie.mapping.tile_memory import TileMemories
@@ -67,7 +68,15 @@ def allocate(netlist: Netlist, device: Device, problems: Problems | None = None)
     outputs = {end: memory_switch(channel.tile, device) for end, channel in shared.outputs.items()}
     _add_kernel_switches(netlist, tiles, memory, inputs, outputs)
 
-    wanted = _wanted_plio_columns(netlist, device, inputs, outputs)
+    def wanted_column(end: Endpoint, is_source: bool) -> float:
+        others, switches = (netlist.sinks[end], inputs) if is_source else ((netlist.sources[end],), outputs)
+        columns = [switches[other].column for other in others if other in switches]
+        return sum(columns) / len(columns) if columns else device.columns / 2
+
+    wishes = {port: wanted_column(port.end, port.reads) for port in interface_ports(netlist, device)}
+    for port, column in place_interface_ports(wishes, netlist, device, found).items():
+        (outputs if port.reads else inputs)[port.end] = interface_switch(column, device)
+    wanted = {plio.name: wanted_column(Endpoint(plio.name), plio.is_input) for plio in netlist.plios}
     for plios, switches in ((netlist.input_plios, outputs), (netlist.output_plios, inputs)):
         placed = place_plios(plios, wanted, device, found)
         switches |= {Endpoint(name): interface_switch(column, device) for name, column in placed.items()}
@@ -115,17 +124,3 @@ def _add_kernel_switches(
             if not netlist.shares_memory(link, tiles):
                 halves = memory[kernel.name][number]
                 (inputs if is_input else outputs)[end] = halves[0].tile if halves else tiles[kernel.name]
-
-
-def _wanted_plio_columns(
-    netlist: Netlist, device: Device, inputs: Mapping[Endpoint, Tile], outputs: Mapping[Endpoint, Tile]
-) -> dict[str, float]:
-    wanted = {}
-    for plio in netlist.plios:
-        end = Endpoint(plio.name)
-        others, switches = (
-            (netlist.sinks[end], inputs) if plio.is_input else ((netlist.sources[end],), outputs)
-        )
-        columns = [switches[other].column for other in others if other in switches]
-        wanted[plio.name] = sum(columns) / len(columns) if columns else device.columns / 2
-    return wanted

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from tilewright.errors import Problem
-from tilewright.hardware.aie.netlist import Endpoint, Kernel, Merge, Netlist, Node, Plio, PortKind
+from tilewright.hardware.aie.netlist import Endpoint, Gmio, Kernel, Merge, Netlist, Node, Plio, PortKind
 
 
 def connection_problems(netlist: Netlist) -> list[Problem]:
@@ -21,7 +21,7 @@ _Faults = Iterator[tuple[str, str]]
 def _port_kinds(node: Node) -> tuple[list[PortKind], list[PortKind]]:
     if isinstance(node, Kernel):
         return [port.kind for port in node.inputs], [port.kind for port in node.outputs]
-    if isinstance(node, Plio):
+    if isinstance(node, Plio | Gmio):
         return [PortKind.STREAM] * (not node.is_input), [PortKind.STREAM] * node.is_input
     if isinstance(node, Merge):
         return [PortKind.STREAM] * node.ways, [PortKind.STREAM]
@@ -80,3 +80,6 @@ def _empty_nodes(netlist: Netlist) -> _Faults:
                 buffer.name,
                 "it needs a repetition, a buffer, an input and an output, and each port must move data",
             )
+    for external in netlist.external_buffers:
+        if min(map(external.volume_bytes, (*external.inputs, *external.outputs)), default=0) < 1:
+            yield external.name, "it needs a port, and each port must move data"

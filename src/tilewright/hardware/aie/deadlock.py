@@ -20,6 +20,7 @@ from tilewright.hardware.aie.netlist import (
     PortKind,
     SharedBuffer,
     Tile,
+    TiledBuffer,
 )
 
 _UNLIMITED = 1 << 62
@@ -80,7 +81,7 @@ _Wait = tuple[str, "_Actor | None"]
 
 @dataclass(eq=False)
 class _Actor:
-    """A cascade chain, or a kernel alone."""
+    """A cascade chain, a kernel alone, or an external buffer that is written and then read."""
 
     name: str
     due: int
@@ -212,6 +213,7 @@ def _actors(netlist: Netlist) -> list[_Actor]:
     actor_of = _kernel_actors(netlist)
     for buffer in netlist.shared_buffers:
         actor_of[buffer.name] = _Store(buffer.name, buffer.repetitions, buffers=buffer.buffers)
+    actor_of |= {spill.name: _Actor(spill.name, 1) for spill in netlist.spills}
     actors = list(dict.fromkeys(actor_of.values()))
     if not netlist.merges and not any(actor.after for actor in actors):
         # The graph is back where it began after this share of an iteration.
@@ -221,7 +223,7 @@ def _actors(netlist: Netlist) -> list[_Actor]:
     for merge in netlist.merges:
         ends = [Endpoint(merge.name, way) for way in range(merge.ways)]
         feeders = [netlist.sources[end] for end in ends]
-        if all(_block_and_room(netlist, feeder, is_input=False) for feeder in feeders):
+        if all(each.node in actor_of and _block_and_room(netlist, each, is_input=False) for each in feeders):
             actor_of[merge.name] = _Merger(merge.name, sum(actor_of[each.node].due for each in feeders))
             actors.append(actor_of[merge.name])
 
@@ -252,9 +254,9 @@ def _kernel_actors(netlist: Netlist) -> dict[str, _Actor]:
 
 def _block_and_room(netlist: Netlist, end: Endpoint, *, is_input: bool) -> tuple[int, int] | None:
     node = netlist.nodes[end.node]
-    if isinstance(node, SharedBuffer):
+    if isinstance(node, TiledBuffer):
         block = node.volume_bytes((node.inputs if is_input else node.outputs)[end.port])
-        return block, block * node.buffers
+        return block, block * (node.buffers if isinstance(node, SharedBuffer) else 1)
     if (
         isinstance(node, Kernel)
         and (port := (node.inputs if is_input else node.outputs)[end.port]).is_counted

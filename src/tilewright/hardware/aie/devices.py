@@ -78,6 +78,19 @@ class Device:
         max_padding=(),
         locks=16,
     )
+    interface_dma: Dma = Dma(
+        channels=2,
+        descriptors=16,
+        pools=1,
+        dimensions=3,
+        max_wrap=1023,
+        max_step_words=1 << 20,
+        max_length_words=(1 << 32) - 1,
+        max_padding=(),
+        locks=16,
+    )
+    noc_columns: tuple[int, ...] = (2, 3, 6, 7, 14, 15, 22, 23, 30, 31, 34, 35)
+    """The interface tiles that have a DMA to DDR (`Xilinx/mlir-aie`, `AIETargetModel.h`)."""
     switch: Switch = Switch()
     banks: int = 4
     bank_bytes: int = 16 << 10
@@ -203,6 +216,7 @@ VEK385 = Device(
         "the clock: 1.05 GHz is published for the slower -2LP part only",
         "the number of memory tiles: one row is assumed, and the part may have two",
         "the number of columns with a PL interface: 24 are assumed, from column 4",
+        "the columns with a DMA to DDR: taken to be those of the VEK280",
         "program memory, tile locks and the vector register file: taken to be those of AIE-ML",
         "cascades from north to south, 64-byte vector alignment and the widths of the padding fields",
         "multiply rates other than int8 and BF16: inferred from the largest single-call shapes",

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, fields, replace
 from enum import StrEnum
 from functools import cached_property
 from math import prod
+from typing import Any, ClassVar
 
 from tilewright.counting import ceil_div
 from tilewright.hardware.aie.tiling import Tiling, volume
@@ -59,7 +60,7 @@ class Location:
 
 @dataclass(frozen=True)
 class Channel:
-    """A memory tile's DMA channel, as `location<dma>` pins it."""
+    """A DMA channel of a memory tile or, in row 0, of an interface tile, as `location<dma>` pins it."""
 
     tile: Tile
     index: int
@@ -142,26 +143,21 @@ class Kernel:
 
 @dataclass(frozen=True)
 class Access:
-    """One port of a shared buffer. With no tilings it moves the whole buffer as it lies."""
+    """One port of a shared or an external buffer. With no tilings it moves the whole buffer as it lies."""
 
     tilings: tuple[Tiling, ...] = ()
     channel: Channel | None = None
 
 
 @dataclass(frozen=True)
-class SharedBuffer:
-    """A buffer in a memory tile. Every input fills its part; only then do the outputs read."""
+class TiledBuffer:
+    """A buffer that only DMAs write and read, each in the order of its port's tilings."""
 
     name: str
     dtype: str
     shape: tuple[int, ...]
     inputs: tuple[Access, ...]
     outputs: tuple[Access, ...]
-    buffers: int = 1
-    repetitions: int = 1
-    """How often it is filled and read per graph iteration."""
-    locations: tuple[Location, ...] = ()
-    layer: str = field(default="", compare=False)
 
     @property
     def elements(self) -> int:
@@ -169,12 +165,47 @@ class SharedBuffer:
 
     @property
     def size_bytes(self) -> int:
-        """Of one of its `buffers`."""
+        """Of one copy."""
         return byte_count(self.dtype, self.elements)
 
     def volume_bytes(self, access: Access) -> int:
-        """What one of its ports moves per repetition."""
+        """What one of its ports moves in one pass."""
         return byte_count(self.dtype, volume(access.tilings, self.elements))
+
+
+@dataclass(frozen=True)
+class SharedBuffer(TiledBuffer):
+    """A buffer in a memory tile. Every input fills its part; only then do the outputs read."""
+
+    buffers: int = 1
+    repetitions: int = 1
+    """How often it is filled and read per graph iteration."""
+    locations: tuple[Location, ...] = ()
+    layer: str = field(default="", compare=False)
+
+
+@dataclass(frozen=True)
+class ExternalBuffer(TiledBuffer):
+    """A buffer in DDR. The host starts one pass on each port for each graph iteration.
+
+    No lock guards it. Where the graph reads what it wrote, the host waits for the writes in between.
+    """
+
+    repetitions: ClassVar[int] = 1
+    layer: str = field(default="", compare=False)
+
+
+@dataclass(frozen=True)
+class Gmio:
+    """A stream to or from DDR, which moves bytes as they lie. Its one port has index 0."""
+
+    name: str
+    is_input: bool
+    burst_bytes: int = 256
+    mb_per_s: int = 1000
+    """The rate that the graph asks the NoC's compiler to provide for. It is no limit."""
+    column: int | None = None
+    channel: int | None = None
 
 
 @dataclass(frozen=True)
@@ -199,7 +230,7 @@ class Merge:
     layer: str = field(default="", compare=False)
 
 
-Node = Kernel | SharedBuffer | Plio | Merge
+Node = Kernel | SharedBuffer | ExternalBuffer | Plio | Gmio | Merge
 
 
 @dataclass(frozen=True, order=True)
@@ -224,7 +255,7 @@ class Link:
 class Netlist:
     """Nodes of each kind stand in the order of their creation in C++, and all names differ.
 
-    ADF has no names for kernels, shared buffers and merges at run time, so a recovered netlist has made-up
+    ADF has no names for kernels, buffers and merges at run time, so a recovered netlist has made-up
     ones: compare `recovered.named_as(planned) == planned`.
     """
 
@@ -233,16 +264,20 @@ class Netlist:
     plios: tuple[Plio, ...] = ()
     merges: tuple[Merge, ...] = ()
     links: tuple[Link, ...] = ()
+    gmios: tuple[Gmio, ...] = ()
+    external_buffers: tuple[ExternalBuffer, ...] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "links", tuple(sorted(self.links, key=_link_order)))
-        if len(self.nodes) != sum(map(len, (self.kernels, self.shared_buffers, self.plios, self.merges))):
+        if len(self.nodes) != len(self._every_node()):
             raise ValueError("two nodes of a netlist have the same name")
+
+    def _every_node(self) -> tuple[Node, ...]:
+        return *self.kernels, *self.shared_buffers, *self.plios, *self.merges, *self.ddr_nodes
 
     @cached_property
     def nodes(self) -> Mapping[str, Node]:
-        every: tuple[Node, ...] = (*self.kernels, *self.shared_buffers, *self.plios, *self.merges)
-        return {node.name: node for node in every}
+        return {node.name: node for node in self._every_node()}
 
     @cached_property
     def sinks(self) -> Mapping[Endpoint, tuple[Endpoint, ...]]:
@@ -284,6 +319,35 @@ class Netlist:
         return tuple(plio for plio in self.plios if not plio.is_input)
 
     @property
+    def ddr_nodes(self) -> tuple[Gmio | ExternalBuffer, ...]:
+        return *self.gmios, *self.external_buffers
+
+    @property
+    def inputs(self) -> tuple[Plio | Gmio | ExternalBuffer, ...]:
+        """The nodes whose data the host gives."""
+        gmios = (gmio for gmio in self.gmios if gmio.is_input)
+        return *self.input_plios, *gmios, *(each for each in self.external_buffers if not each.inputs)
+
+    @property
+    def outputs(self) -> tuple[Plio | Gmio | ExternalBuffer, ...]:
+        """The nodes whose data only the host reads."""
+        gmios = (gmio for gmio in self.gmios if not gmio.is_input)
+        return *self.output_plios, *gmios, *(each for each in self.external_buffers if not each.outputs)
+
+    @cached_property
+    def spills(self) -> tuple[ExternalBuffer, ...]:
+        """The external buffers that the graph writes and then reads. Others may be updated in place."""
+        both = (each for each in self.external_buffers if each.inputs and each.outputs)
+        return tuple(each for each in both if each.name not in self._downstream_of(each.name))
+
+    def _downstream_of(self, name: str) -> set[str]:
+        found: set[str] = set()
+        reached = {name}
+        while reached := {link.sink.node for link in self.links if link.source.node in reached} - found:
+            found |= reached
+        return found
+
+    @property
     def tiles_used(self) -> int:
         """A kernel with no location counts as a tile of its own."""
         return len({kernel.tile or kernel.name for kernel in self.kernels})
@@ -312,7 +376,7 @@ class Netlist:
     def bytes_sent(self, source: Endpoint) -> int | None:
         """Per graph iteration. None where only the kernel's code or the far end of the link can tell."""
         node = self.nodes[source.node]
-        if isinstance(node, SharedBuffer):
+        if isinstance(node, SharedBuffer | ExternalBuffer):
             return node.volume_bytes(node.outputs[source.port]) * node.repetitions
         if isinstance(node, Merge):
             feeders = [self.sources.get(Endpoint(node.name, way)) for way in range(node.ways)]
@@ -323,7 +387,7 @@ class Netlist:
     def bytes_taken(self, sink: Endpoint) -> int | None:
         """Per graph iteration, like `bytes_sent`."""
         node = self.nodes[sink.node]
-        if isinstance(node, SharedBuffer):
+        if isinstance(node, SharedBuffer | ExternalBuffer):
             return node.volume_bytes(node.inputs[sink.port]) * node.repetitions
         return _bytes_per_iteration(node, node.inputs[sink.port]) if isinstance(node, Kernel) else None
 
@@ -356,8 +420,8 @@ class Netlist:
     def named_as(self, planned: "Netlist") -> "Netlist":
         """This netlist with the names and layers of `planned`, matched by order of creation."""
         names: dict[str, str] = {}
-        groups = {}
-        for group in ("kernels", "shared_buffers", "merges"):
+        groups: dict[str, Any] = {}
+        for group in ("kernels", "shared_buffers", "external_buffers", "merges"):
             ours, theirs = getattr(self, group), getattr(planned, group)
             pairs = list(zip(ours, theirs, strict=False))
             names |= {node.name: model.name for node, model in pairs}
@@ -368,7 +432,7 @@ class Netlist:
             return Endpoint(names.get(end.node, end.node), end.port)
 
         links = tuple(Link(moved(link.source), moved(link.sink), link.fifo_depth) for link in self.links)
-        return Netlist(plios=self.plios, links=links, **groups)
+        return replace(self, links=links, **groups)
 
     def differences(self, other: "Netlist") -> list[str]:
         """Why `self != other`, in words."""

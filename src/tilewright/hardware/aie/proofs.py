@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 
 from tilewright.hardware.aie.deadlock import find_deadlock
-from tilewright.hardware.aie.netlist import Netlist, PortKind
+from tilewright.hardware.aie.netlist import Netlist, PortKind, TiledBuffer
 from tilewright.hardware.aie.tiling import PADDING, Tiling, element_order
 
 _Walks = tuple[tuple[Tiling, ...], ...]
@@ -40,7 +40,8 @@ def _written_once(netlist: Netlist) -> Proof:
 
 
 def _filled_by_dma(netlist: Netlist) -> Iterator[tuple[str, str, int, _Walks, _Walks]]:
-    for buffer in netlist.shared_buffers:
+    buffers: tuple[TiledBuffer, ...] = (*netlist.shared_buffers, *netlist.spills)
+    for buffer in buffers:
         writes, reads = (tuple(each.tilings for each in side) for side in (buffer.inputs, buffer.outputs))
         yield buffer.name, "", buffer.elements, writes, reads
     for kernel in netlist.kernels:

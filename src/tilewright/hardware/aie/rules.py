@@ -8,6 +8,7 @@ from tilewright.hardware.aie.connections import connection_problems
 from tilewright.hardware.aie.deadlock import find_deadlock
 from tilewright.hardware.aie.descriptors import port_walk
 from tilewright.hardware.aie.devices import Device
+from tilewright.hardware.aie.mapping.interface_tiles import GMIO_BURSTS, external_walk
 from tilewright.hardware.aie.mapping.routing import PATIENCE, route
 from tilewright.hardware.aie.netlist import ELEMENT_BITS, Link, Netlist, PortKind, Tile, by_tile
 
@@ -44,7 +45,7 @@ def _unequal_volumes(netlist: Netlist) -> _Faults:
         if sent is not None and taken is not None and sent != taken:
             what = f"in[{link.sink.port}] takes {taken} bytes per iteration, but {_source(link)} sends {sent}"
             yield link.sink.node, what
-    # A PLIO has no volume of its own, but its readers must agree on one.
+    # A PLIO or a GMIO has no volume of its own, but its readers must agree on one.
     for source, sinks in netlist.sinks.items():
         volumes = sorted({volume for sink in sinks if (volume := netlist.bytes_taken(sink)) is not None})
         if len(volumes) > 1 and netlist.bytes_sent(source) is None:
@@ -70,6 +71,14 @@ def _impossible_walks(netlist: Netlist, device: Device) -> _Faults:
                 yield from ((buffer.name, f"{title}[{index}]: {fault}") for fault in walk.faults)
                 if title == "in" and not walk.faults and any(tiling.is_padded for tiling in access.tilings):
                     yield buffer.name, f"in[{index}]: its tiling leaves the buffer, and only a read can pad"
+    for external in netlist.external_buffers:
+        for title, accesses in (("in", external.inputs), ("out", external.outputs)):
+            for index, access in enumerate(accesses):
+                faults = external_walk(external, access, device).faults
+                yield from ((external.name, f"{title}[{index}]: {fault}") for fault in faults)
+    for gmio in netlist.gmios:
+        if gmio.burst_bytes not in GMIO_BURSTS:
+            yield gmio.name, f"its burst of {gmio.burst_bytes} bytes is not 64, 128 or 256"
 
 
 def _incomplete_kernels(netlist: Netlist) -> _Faults:

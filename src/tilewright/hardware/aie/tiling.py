@@ -56,6 +56,18 @@ class Tiling:
         return prod(self.tiling_dimension) * prod(loop.wrap for loop in self.tile_traversal) * self.repetition
 
     @property
+    def contiguous(self) -> int:
+        """The elements that it moves before its address jumps."""
+        loops = [*zip(self.pitches, self.tiling_dimension, strict=False)]
+        loops += [(loop.stride * self.pitches[loop.dimension], loop.wrap) for loop in self.tile_traversal]
+        length = 1
+        for step, wrap in loops:
+            if wrap > 1 and step != length:
+                break
+            length *= wrap
+        return length
+
+    @property
     def is_padded(self) -> bool:
         for axis, bound in enumerate(self.bounds):
             low, high = self.offset[axis], self.offset[axis] + self.tiling_dimension[axis]

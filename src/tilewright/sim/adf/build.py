@@ -21,8 +21,9 @@ _COMMON_FLAGS = ("-std=c++20", "-fPIC", "-pipe", "-w", "-fno-strict-aliasing", "
 _SANITIZERS = ("-fsanitize=address,undefined", "-fno-sanitize=vptr", "-fno-sanitize-recover=all")
 
 # The runtime is only two translation units, since each pays for the standard headers again.
-_HOT = ("walk", "fiber", "channel", "globals", "core", "movers", "scheduler")
+_HOT = ("walk", "fiber", "channel", "globals", "core", "movers", "ddr", "scheduler")
 _COLD = ("fault", "design", "rates", "locations", "api", "describe", "machine")
+_OWN = {"library": ("external_data", "library"), "program": ("program", "transfers")}
 
 T = TypeVar("T")
 
@@ -80,7 +81,7 @@ def sources_key() -> str:
 
 def runtime_jobs(settings: Settings, form: Literal["library", "program"]) -> list[Callable[[], Path]]:
     """For each object file of the runtime, a job that fetches it from the cache or builds it."""
-    units = [("-O2", _HOT), ("-O0", (*_COLD, form))]
+    units = [("-O2", _HOT), ("-O0", (*_COLD, *_OWN[form]))]
     sources = [(level, [f"runtime/{name}.cpp" for name in names]) for level, names in units]
     if settings.checked:
         sources.append(("-O2", sorted(f"tracer/{path.name}" for path in (HOME / "tracer").glob("*.cpp"))))

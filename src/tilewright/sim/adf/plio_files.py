@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.errors import Refusal
-from tilewright.hardware.aie.netlist import Endpoint, Kernel, Netlist, Plio, SharedBuffer
+from tilewright.hardware.aie.netlist import Endpoint, Gmio, Kernel, Netlist, Plio, TiledBuffer
 
 # A complex element is two numbers.
 _NUMBER_TYPES: dict[str, Any] = {
@@ -83,11 +83,13 @@ def _element_type(netlist: Netlist, end: Endpoint, downstream: bool) -> str:
     if other is None:
         raise Refusal("is not connected", where=end.node)
     node = netlist.nodes[other.node]
-    if isinstance(node, SharedBuffer):
+    if isinstance(node, TiledBuffer):
         return node.dtype
     if isinstance(node, Kernel):
         return (node.inputs if downstream else node.outputs)[other.port].dtype
-    return "int32" if isinstance(node, Plio) else _element_type(netlist, Endpoint(node.name), downstream)
+    return (
+        "int32" if isinstance(node, Plio | Gmio) else _element_type(netlist, Endpoint(node.name), downstream)
+    )
 
 
 def _csv_words(text: str, where: str) -> list[str]:

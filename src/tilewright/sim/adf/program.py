@@ -94,7 +94,7 @@ def build_program(folder: ProjectFolder, main: Path, defines: Sequence[str], set
         raise Refusal(
             "zig can build an artifact's firmware, but not a project folder", "Install g++ or clang."
         )
-    project_flags = [*folder.include_flags(), *(f"-D{define}" for define in defines)]
+    project_flags = ["-DTILEWRIGHT_PROJECT", *folder.include_flags(), *(f"-D{define}" for define in defines)]
     compile_with = partial(_compile, settings, folder.path)
 
     graph_flags = [*settings.graph_flags(), "-O0", "-DTILEWRIGHT_GRAPH_ONLY", *project_flags]

@@ -100,12 +100,14 @@ class Simulator:
             self.netlist.shared_buffers,
             self.netlist.plios,
             self.netlist.merges,
+            self.netlist.gmios,
+            self.netlist.external_buffers,
         )
         self._numbers = {
             node.name: (role, index) for role, nodes in enumerate(roles) for index, node in enumerate(nodes)
         }
-        self._inputs = [plio.name for plio in self.netlist.input_plios]
-        self._outputs = [plio.name for plio in self.netlist.output_plios]
+        self._inputs = [node.name for node in self.netlist.inputs]
+        self._outputs = [node.name for node in self.netlist.outputs]
         for name in self._numbers:
             self._call(self._library.twsim_rename, name, np.frombuffer(name.encode(), np.uint8))
 
@@ -122,16 +124,18 @@ class Simulator:
         record: Iterable[Endpoint | str] = (),
         trace: StrPath | None = None,
     ) -> dict[Any, NDArray[np.uint8]]:
-        """The bytes of each output PLIO, by name, from exactly the bytes that each input PLIO must give.
+        """The bytes of each of `netlist.outputs`, by name, from exactly those that its `inputs` must give.
 
-        `record` adds all that the named shared buffers and kernel outputs held, one use after another;
+        An external buffer's bytes are its contents, one for each iteration; an input may instead have one
+        for all. One that the graph both writes and reads is read once the iteration's writes have ended.
+        `record` adds all that the named buffers and kernel outputs held, one use after another;
         a kernel's name gives its object's bytes after each firing.
         `trace` stores the kernels' operations for the timing model, starting from fresh kernels.
         """
         if trace is not None and not self._checked:
             raise ValueError("only checked mode keeps a trace")
         streams = [np.ascontiguousarray(inputs[name]) for name in self._inputs]
-        wanted = [*self._outputs, *dict.fromkeys(record)]
+        wanted = list(dict.fromkeys([*self._outputs, *record]))
         slots = (_Slot * (len(streams) + len(wanted)))(
             *map(self._slot, self._inputs, streams), *map(self._slot, wanted)
         )

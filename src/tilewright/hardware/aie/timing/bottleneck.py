@@ -1,11 +1,12 @@
 """Says in words what sets a graph's interval."""
 
-from tilewright.hardware.aie.netlist import Endpoint, Kernel, Plio, PortKind, Tile
+from tilewright.hardware.aie.netlist import Endpoint, ExternalBuffer, Gmio, Kernel, Plio, PortKind, Tile
 from tilewright.hardware.aie.timing.run import Run
 from tilewright.hardware.aie.timing.scheduler import Schedule
 
 _BINDING = 0.93
 """A resource that is in use for this share of the interval is what sets it."""
+_TITLES = {Plio: "PLIO", Gmio: "GMIO", ExternalBuffer: "external buffer"}
 
 
 def bottleneck(run: Run) -> str:
@@ -13,6 +14,10 @@ def bottleneck(run: Run) -> str:
     stream = max(run.stream_loads, key=run.stream_loads.__getitem__, default=None)
     findings = [(run.core_loads[core], _core(run, core))] if core else []
     findings += [(run.stream_loads[stream], _stream(run, stream))] if stream else []
+    findings += [
+        (load, f"DDR: {limit} is busy for {load / run.interval:.0%} of the interval")
+        for limit, load in run.ddr_loads.items()
+    ]
     load, words = max(findings, default=(0.0, "the streams move data that no kernel touches"))
     if load >= _BINDING * run.interval or not findings:
         return words
@@ -49,7 +54,7 @@ def _stream(run: Run, source: Endpoint) -> str:
         node = run.netlist.nodes[name]
         if isinstance(node, Kernel):
             return run.layer_of(name)
-        return f"PLIO {name}" if isinstance(node, Plio) else f"buffer {name}"
+        return f"{_TITLES.get(type(node), 'buffer')} {name}"
 
     sink, load = run.netlist.sinks[source][0], run.stream_loads[source]
     return (

@@ -1,18 +1,33 @@
 """Plays a graph's firings and transfers against each other: locks, buffers, DMA, cascades and PLIO.
 
 Cores and streams are processes that each keep their own clock. They meet only at buffers, whose every use is
-stamped with its time, so the order in which the processes run does not change the result.
+stamped with its time, so the order in which the processes run does not change the result. Only DDR is served
+in order of time: a stream asks for its turn there, and gets it once nothing else can go on.
 """
 
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from heapq import heappop, heappush
+from itertools import count
 from itertools import cycle as round_robin
 from math import gcd, inf
 
 from tilewright.errors import Refusal
 from tilewright.hardware.aie.devices import WORD_BYTES, Device
-from tilewright.hardware.aie.netlist import Endpoint, Kernel, Link, Merge, Netlist, Plio, Port, PortKind
+from tilewright.hardware.aie.netlist import (
+    Endpoint,
+    ExternalBuffer,
+    Gmio,
+    Kernel,
+    Link,
+    Merge,
+    Netlist,
+    Plio,
+    Port,
+    PortKind,
+    SharedBuffer,
+)
 from tilewright.hardware.aie.timing.constants import (
     CASCADE_HOP,
     CORE_STREAM_FIFO_BYTES,
@@ -21,6 +36,7 @@ from tilewright.hardware.aie.timing.constants import (
     SWITCH_HOP,
     Constants,
 )
+from tilewright.hardware.aie.timing.ddr import HOST_TURN_US, TURN_BYTES, Ddr, Path
 from tilewright.hardware.aie.timing.layout import Layout
 from tilewright.hardware.aie.timing.scheduler import Schedule
 from tilewright.hardware.aie.timing.trace import Op
@@ -57,8 +73,10 @@ class Activity:
     firings: dict[str, list[Firing]] = field(default_factory=dict)
     bursts: dict[Endpoint, list[Burst]] = field(default_factory=dict)
     """Of each stream, by its source."""
-    arrivals: dict[str, list[Burst]] = field(default_factory=dict)
-    """At each output PLIO."""
+    rates: dict[Endpoint, float] = field(default_factory=dict)
+    """The bytes that each stream can move in a cycle, if DDR does not hold it up."""
+    arrivals: dict[Endpoint, list[Burst]] = field(default_factory=dict)
+    """At each output PLIO, and at each port by which a result goes to DDR."""
 
 
 class _Log(list[float]):
@@ -70,8 +88,8 @@ class _Log(list[float]):
         self.waiting: list[_Process] = []
 
 
-_Process = Iterator[_Log]
-"""It yields the log that it must see grow."""
+_Process = Iterator[_Log | float]
+"""It yields the log that it must see grow, or the time at which it wants DDR."""
 
 
 @dataclass(slots=True, eq=False)
@@ -87,6 +105,8 @@ class _Side:
     is_dma: bool = True
     most_uses: float = inf
     """Elsewhere the kernels' firings end the run, but a graph may have a path with no kernel."""
+    delay: float = 0
+    """From the end of a use until the other sides know of it."""
 
 
 def _join(writers: Sequence[_Side], readers: Sequence[_Side], depth: int) -> None:
@@ -101,13 +121,14 @@ def play(
     netlist: Netlist,
     device: Device,
     layout: Layout,
+    ddr: Ddr,
     schedules: Mapping[str, Sequence[Schedule]],
     iterations: int,
     constants: Constants,
     supplies: Mapping[str, Supply] | None = None,
 ) -> Activity:
     """`schedules` has every firing of each kernel. An input with no supply is as fast as the graph."""
-    return _Engine(netlist, device, layout, schedules, iterations, constants, supplies or {}).run()
+    return _Engine(netlist, device, layout, ddr, schedules, iterations, constants, supplies or {}).run()
 
 
 class _Engine:
@@ -116,15 +137,23 @@ class _Engine:
         netlist: Netlist,
         device: Device,
         layout: Layout,
+        ddr: Ddr,
         schedules: Mapping[str, Sequence[Schedule]],
         iterations: int,
         constants: Constants,
         supplies: Mapping[str, Supply],
     ) -> None:
-        self.supplies = supplies
+        self.supplies, self.ddr = supplies, ddr
+        self.free_at: dict[str, float] = {}
         self.netlist, self.device, self.layout = netlist, device, layout
         self.schedules, self.iterations, self.constants = schedules, iterations, constants
         self.activity = Activity({kernel.name: [] for kernel in netlist.kernels})
+        self.results = {
+            sink
+            for sink in netlist.sources
+            if isinstance(node := netlist.nodes[sink.node], Plio | Gmio)
+            or (isinstance(node, ExternalBuffer) and node not in netlist.spills)
+        }
         self.runnable: deque[_Process] = deque()
         # A core's side of each of its ports, by the port's number; then the streams' sides of every buffer.
         self.ports: dict[str, dict[int, _Side]] = {kernel.name: {} for kernel in netlist.kernels}
@@ -132,14 +161,18 @@ class _Engine:
         self.receiving: dict[Endpoint, _Side] = {}
 
     def run(self) -> Activity:
-        self._connect_shared_buffers()
+        self._connect_buffers()
         streams = [self._connect(source) for source in self._links_by_source()]
         self.runnable += [self._stream(source) for source in streams if source]
         self.runnable += [self._core(kernels) for kernels in self.layout.cores.values()]
-        while self.runnable:
-            process = self.runnable.popleft()
-            if (log := next(process, None)) is not None:
-                log.waiting.append(process)
+        turns: list[tuple[float, int, _Process]] = []
+        order = count()
+        while self.runnable or turns:
+            process = self.runnable.popleft() if self.runnable else heappop(turns)[2]
+            if isinstance(awaited := next(process, None), _Log):
+                awaited.waiting.append(process)
+            elif awaited is not None:
+                heappush(turns, (awaited, next(order), process))
         for name, firings in self.activity.firings.items():
             if len(firings) < len(self.schedules[name]):
                 raise Refusal(
@@ -154,12 +187,22 @@ class _Engine:
             groups.setdefault(link.source, []).append(link)
         return list(groups.values())
 
-    def _connect_shared_buffers(self) -> None:
-        for buffer in self.netlist.shared_buffers:
+    def _connect_buffers(self) -> None:
+        netlist = self.netlist
+        buffers: tuple[SharedBuffer | ExternalBuffer, ...] = (
+            *netlist.shared_buffers,
+            *netlist.external_buffers,
+        )
+        for buffer in buffers:
             fills = buffer.repetitions * self.iterations
             writers = [_Side(buffer.volume_bytes(access), most_uses=fills) for access in buffer.inputs]
-            readers = [_Side(buffer.volume_bytes(access)) for access in buffer.outputs]
-            _join(writers, readers, buffer.buffers)
+            readers = [_Side(buffer.volume_bytes(access), most_uses=fills) for access in buffer.outputs]
+            if isinstance(buffer, SharedBuffer):
+                _join(writers, readers, buffer.buffers)
+            elif buffer in netlist.spills:  # The host can give each iteration an address of its own.
+                _join(writers, readers, self.iterations)
+                for writer in writers:
+                    writer.delay = HOST_TURN_US * self.device.clock_mhz + self.ddr.latency
             self.receiving |= {Endpoint(buffer.name, index): side for index, side in enumerate(writers)}
             self.sending |= {Endpoint(buffer.name, index): side for index, side in enumerate(readers)}
 
@@ -198,7 +241,7 @@ class _Engine:
 
     def _finish(self, side: _Side, time: float) -> None:
         log = side.done
-        log.append(time)
+        log.append(time + side.delay)
         if log.waiting:
             self.runnable += log.waiting
             log.waiting.clear()
@@ -273,16 +316,21 @@ class _Engine:
         sinks = [sink for sink in netlist.sinks[source] if not isinstance(netlist.nodes[sink.node], Merge)]
         senders = self._senders(source)
         delays = {
-            sink: self.constants.transfer + SWITCH_HOP * self.layout.hops(source, sink) for sink in sinks
+            sink: self.constants.transfer
+            + SWITCH_HOP * self.layout.hops(source, sink)
+            + self.ddr.latency * (sink in self.ddr.writes)
+            for sink in sinks
         }
+        paths = self.ddr.paths(source, sinks)
         receivers = {self.receiving[sink]: delays[sink] for sink in sinks if sink in self.receiving}
         outputs = [
-            (self.activity.arrivals.setdefault(sink.node, []), delays[sink])
+            (self.activity.arrivals.setdefault(sink, []), delays[sink])
             for sink in sinks
-            if sink not in self.receiving
+            if sink in self.results
         ]
-        supply = self.supplies.get(source.node, Supply())
+        supply = self.supplies.get(source.node, Supply(self.ddr.latency * (source in self.ddr.reads)))
         rate = min(supply.rate, *(self._rate(netlist.nodes[end.node]) for end in (source, *sinks)))
+        self.activity.rates[source] = rate
         bursts = self.activity.bursts.setdefault(source, [])
         if not senders and not receivers:
             return
@@ -305,6 +353,10 @@ class _Engine:
             size = min(left.values())
             start = max(now, supply.start)
             now = start + size / rate
+            if paths:
+                size = min(size, TURN_BYTES)
+                yield start
+                now = max(start + size / rate, *(self._served(path, start, size) for path in paths))
             _extend(bursts, Burst(start, now, size))
             for arrivals, delay in outputs:
                 arrivals.append(Burst(start + delay, now + delay, size))
@@ -315,13 +367,19 @@ class _Engine:
                     self._finish(side, now + receivers.get(side, 0))
                     sender = next(turn) if side is sender else sender
 
+    def _served(self, path: Path, start: float, size: int) -> float:
+        """When the last of the limits that the path shares has moved these bytes, each in order of asking."""
+        for limit, cycles_per_byte in path.items():
+            self.free_at[limit] = max(self.free_at.get(limit, 0.0), start) + size * cycles_per_byte
+        return max(self.free_at[limit] for limit in path)
+
     def _senders(self, source: Endpoint) -> list[_Side]:
-        """The buffers that a stream empties in turn: one, none for a PLIO, or each input of a merge."""
+        """The buffers that a stream empties in turn: one, none from outside, or each input of a merge."""
         node = self.netlist.nodes[source.node]
         if isinstance(node, Merge):
             feeders = [self.netlist.sources[Endpoint(node.name, way)] for way in range(node.ways)]
             return [side for feeder in feeders for side in self._senders(feeder)]
-        return [] if isinstance(node, Plio) else [self.sending[source]]
+        return [] if isinstance(node, Plio | Gmio) else [self.sending[source]]
 
     def _rate(self, node: object) -> float:
         """Bytes per cycle."""

@@ -47,6 +47,10 @@ class Layout:
         start, stop = self._allocation.outputs[source], self._allocation.inputs[sink]
         return 1 + abs(start.column - stop.column) + abs(start.row - stop.row)
 
+    def column(self, end: Endpoint, is_source: bool) -> int:
+        """Where a port meets its stream."""
+        return (self._allocation.outputs if is_source else self._allocation.inputs)[end].column
+
     def shares_memory(self, link: Link) -> bool:
         return self._netlist.shares_memory(link, self.tiles)
 

@@ -8,10 +8,11 @@ from tilewright.hardware.aie.devices import Device
 from tilewright.hardware.aie.netlist import Netlist
 from tilewright.hardware.aie.timing.bottleneck import bottleneck
 from tilewright.hardware.aie.timing.constants import CALIBRATED, MODEL_ERROR, UNCALIBRATED, Constants
+from tilewright.hardware.aie.timing.ddr import sustained_bytes_per_us
 from tilewright.hardware.aie.timing.run import Run, simulate
 from tilewright.hardware.aie.timing.selection import program_bytes
 from tilewright.hardware.aie.timing.stack import stack_bytes
-from tilewright.hardware.aie.timing.system import DdrPort, sustained_bytes_per_us, time_system
+from tilewright.hardware.aie.timing.system import DdrPort, time_system
 from tilewright.hardware.aie.timing.trace import Traces
 from tilewright.hardware.profile import Profile, Table
 from tilewright.hardware.timeline import Span, Timeline, Track
@@ -31,6 +32,8 @@ class Workload:
     layer_operations: Mapping[str, int] = field(default_factory=dict)
     ddr_ports: Sequence[DdrPort] = ()
     least_ddr_bytes: int = 0
+    controllers: Mapping[str, int] = field(default_factory=dict)
+    """The memory controller behind each GMIO and external buffer, by its name, if it is not the first."""
 
 
 @dataclass(frozen=True)
@@ -88,18 +91,16 @@ def profile(
 ) -> AieProfile:
     """`traces` covers ITERATIONS of the graph, each of which is one call of the model."""
     workload = workload or Workload()
-    run = simulate(netlist, device, traces, ITERATIONS, constants)
+    run = simulate(netlist, device, traces, ITERATIONS, constants, workload.controllers)
     if not run.completions:
-        raise Refusal(
-            "the graph produced no output to time", "Connect an output PLIO that the graph writes to."
-        )
+        raise Refusal("the graph produced no output to time", "Connect an output that the graph writes to.")
     interval, latency = run.interval, run.completions[0]
     macs, cycles_at_peak = sum(run.work.macs.values()), sum(run.work.cycles_at_peak.values())
     warnings = _program_warnings(run) + _stack_warnings(run) + _spill_warnings(run) + _scalar_warnings(run)
     operations = 2 * macs // ITERATIONS if workload.operations is None else workload.operations
     rate = macs / cycles_at_peak if cycles_at_peak else device.macs_per_cycle["int8", "int8"]
     multiplying = operations / (2 * rate * device.tiles)
-    moving_us = workload.least_ddr_bytes / sustained_bytes_per_us(device)
+    moving_us = (workload.least_ddr_bytes or run.ddr_bytes) / sustained_bytes_per_us(device)
     system = time_system(run, workload.ddr_ports, constants)
     return AieProfile(
         source="model",
@@ -108,7 +109,7 @@ def profile(
         interval_us=interval / device.clock_mhz,
         tops=operations * device.clock_mhz / interval / 1e6,
         peak_fraction=multiplying / interval,
-        span="from DDR to DDR" if workload.ddr_ports else "at the array's edge",
+        span="from DDR to DDR" if workload.ddr_ports or not netlist.plios else "at the array's edge",
         system_latency_us=system.latency / device.clock_mhz,
         samples_per_second=1e6 * device.clock_mhz / system.interval,
         roofline_us=max(multiplying / device.clock_mhz, moving_us),

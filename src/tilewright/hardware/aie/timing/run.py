@@ -1,12 +1,14 @@
 """One timed run of a graph, and the figures that follow from it."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from tilewright.hardware.aie.devices import Device
-from tilewright.hardware.aie.netlist import Endpoint, Kernel, Netlist, Plio, Tile
+from tilewright.hardware.aie.netlist import Endpoint, Gmio, Kernel, Netlist, Plio, Tile
 from tilewright.hardware.aie.timing.constants import Constants
+from tilewright.hardware.aie.timing.ddr import Ddr
 from tilewright.hardware.aie.timing.engine import Activity, Burst, Firing, play
 from tilewright.hardware.aie.timing.firings import Work, schedule_firings
 from tilewright.hardware.aie.timing.layout import Layout
@@ -20,6 +22,7 @@ class Run:
     netlist: Netlist
     device: Device
     layout: Layout
+    ddr: Ddr
     work: Work
     activity: Activity
     iterations: int
@@ -42,7 +45,7 @@ class Run:
         ends = self.completions
         steps = min(2, len(ends) - 1)
         spacing = (ends[-1] - ends[-1 - steps]) / steps if steps else ends[0]
-        return max(spacing, *self.core_loads.values(), *self.stream_loads.values())
+        return max(spacing, *self.core_loads.values(), *self.stream_loads.values(), *self.ddr_loads.values())
 
     @cached_property
     def core_loads(self) -> Mapping[Tile, float]:
@@ -58,8 +61,33 @@ class Run:
         for source, bursts in self.activity.bursts.items():
             volumes = [netlist.bytes_sent(source), *map(netlist.bytes_taken, netlist.sinks[source])]
             if bursts and (volume := next(filter(None, volumes), None)):
-                loads[source] = volume * (bursts[0].end - bursts[0].start) / bursts[0].size
+                loads[source] = volume / self.activity.rates[source]
         return loads
+
+    @cached_property
+    def ddr_loads(self) -> Mapping[str, float]:
+        """Of each NoC port and memory controller that a GMIO or an external buffer uses."""
+        loads: dict[str, float] = defaultdict(float)
+        for source in self.activity.bursts:
+            for path in self.ddr.paths(source, self.netlist.sinks[source]):
+                for limit, cycles_per_byte in path.items():
+                    loads[limit] += self.volume(source) * cycles_per_byte
+        return dict(loads)
+
+    @property
+    def ddr_bytes(self) -> float:
+        """What the GMIOs and the external buffers move in an iteration."""
+        sinks = self.netlist.sinks
+        return sum(
+            self.volume(each) * len(self.ddr.paths(each, sinks[each])) for each in self.activity.bursts
+        )
+
+    def volume(self, source: Endpoint) -> float:
+        """The bytes of a stream in an iteration. Where only a kernel's code knows them, those it moved."""
+        netlist = self.netlist
+        volumes = [netlist.bytes_sent(source), *map(netlist.bytes_taken, netlist.sinks[source])]
+        moved = sum(burst.size for burst in self.activity.bursts[source]) / self.iterations
+        return next(filter(None, volumes), moved)
 
     def busy(self, kernel: str) -> float:
         firings, iterations = self._steady(kernel)
@@ -72,7 +100,7 @@ class Run:
     def layer_of(self, name: str) -> str:
         """Where the user's name for it is unknown, a kernel goes by its function."""
         node = self.netlist.nodes[name]
-        if isinstance(node, Plio):
+        if isinstance(node, Plio | Gmio):
             return "inputs" if node.is_input else "outputs"
         return node.layer or (node.function if isinstance(node, Kernel) else "") or name
 
@@ -81,17 +109,20 @@ class Run:
         return firings[len(firings) - len(firings) * last // self.iterations :], last
 
 
-def simulate(netlist: Netlist, device: Device, traces: Traces, iterations: int, constants: Constants) -> Run:
+def simulate(
+    netlist: Netlist,
+    device: Device,
+    traces: Traces,
+    iterations: int,
+    constants: Constants,
+    controllers: Mapping[str, int] | None = None,
+) -> Run:
+    """`controllers` names the memory controller of each GMIO and external buffer that is not on the first."""
     layout = Layout(netlist, device)
+    ddr = Ddr(netlist, device, layout, controllers or {})
     work = schedule_firings(netlist, device, layout, traces, constants)
-    return Run(
-        netlist,
-        device,
-        layout,
-        work,
-        play(netlist, device, layout, work.schedules, iterations, constants),
-        iterations,
-    )
+    activity = play(netlist, device, layout, ddr, work.schedules, iterations, constants)
+    return Run(netlist, device, layout, ddr, work, activity, iterations)
 
 
 def _iteration_ends(bursts: Sequence[Burst], iterations: int) -> list[float]:

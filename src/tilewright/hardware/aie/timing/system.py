@@ -4,17 +4,14 @@ The array is played again for one call, with its inputs arriving as the movers c
 steady state each mover and each controller is a shared limit, and the lowest rate binds.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from tilewright.counting import ceil_div
 from tilewright.hardware.aie.devices import Device
-from tilewright.hardware.aie.timing.constants import (
-    DDR_EFFICIENCY,
-    DDR_LATENCY_PL_CYCLES,
-    NOC_PORT_GB_PER_S,
-    Constants,
-)
+from tilewright.hardware.aie.netlist import Endpoint
+from tilewright.hardware.aie.timing.constants import Constants
+from tilewright.hardware.aie.timing.ddr import controller_name, controller_rate, latency_cycles, noc_port_rate
 from tilewright.hardware.aie.timing.engine import Burst, Supply, play
 from tilewright.hardware.aie.timing.run import Run
 
@@ -55,32 +52,27 @@ class SystemTiming:
 
 
 def time_system(run: Run, ports: Sequence[DdrPort], constants: Constants) -> SystemTiming:
-    if not ports:
+    if not ports and not run.netlist.ddr_nodes:
         return SystemTiming(run.completions[0], run.interval, "")
-    memory = _Memory(run.device, ports)
+    memory = _Memory(run.device, ports, run.ddr_loads)
     supplies = dict(supply for port in ports if port.is_input for supply in memory.supplies(port))
     first_call = {name: each[: len(each) // run.iterations] for name, each in run.work.schedules.items()}
-    arrivals = play(run.netlist, run.device, run.layout, first_call, 1, constants, supplies).arrivals
-    stored = [
-        memory.stored(port, [arrivals[lane.plio] for lane in port.lanes])
+    arrivals = play(run.netlist, run.device, run.layout, run.ddr, first_call, 1, constants, supplies).arrivals
+    stored = [bursts[-1].end for bursts in arrivals.values() if bursts]
+    stored += [
+        memory.stored(port, [arrivals[Endpoint(lane.plio)] for lane in port.lanes])
         for port in ports
         if not port.is_input
     ]
-    load, words = max(memory.loads())
+    load, words = max(memory.loads(), default=(0.0, ""))
     return SystemTiming(max(load, *stored), max(load, run.interval), words if load > run.interval else "")
 
 
-def sustained_bytes_per_us(device: Device) -> float:
-    """Of all the controllers together, reads and writes included."""
-    return device.ddr_controllers * device.controller_gb_per_s * DDR_EFFICIENCY * 1e3
-
-
 class _Memory:
-    def __init__(self, device: Device, ports: Sequence[DdrPort]) -> None:
-        self._device, self._ports = device, ports
-        self._latency = DDR_LATENCY_PL_CYCLES * device.clock_mhz / device.pl_clock_mhz
-        self._port_rate = NOC_PORT_GB_PER_S * 1e3 / device.clock_mhz
-        self._controller_rate = sustained_bytes_per_us(device) / device.ddr_controllers / device.clock_mhz
+    def __init__(self, device: Device, ports: Sequence[DdrPort], other_loads: Mapping[str, float]) -> None:
+        self._device, self._ports, self._other_loads = device, ports, other_loads
+        self._latency = latency_cycles(device)
+        self._port_rate, self._controller_rate = noc_port_rate(device), controller_rate(device)
 
     def loads(self) -> Iterator[tuple[float, str]]:
         """The cycles that each shared limit needs for a call, with what to say if it binds."""
@@ -91,7 +83,8 @@ class _Memory:
         for controller in {port.controller for port in self._ports}:
             size = sum(port.size for port in self._ports if port.controller == controller)
             cycles = size / self._controller_rate
-            yield cycles, f"DDR: memory controller {controller} {self._moves(size, cycles)}"
+            cycles += self._other_loads.get(name := controller_name(controller), 0.0)
+            yield cycles, f"DDR: {name} {self._moves(round(cycles * self._controller_rate), cycles)}"
 
     def supplies(self, port: DdrPort) -> Iterator[tuple[str, Supply]]:
         """A lane starts after the descriptions and the earlier lanes' first bursts. All end together."""

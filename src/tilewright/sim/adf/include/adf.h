@@ -5,10 +5,19 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+// AMD's header brings these, and projects rely on it. Emitted firmware does not, and builds faster without.
+#ifdef TILEWRIGHT_PROJECT
+#include <array>
+#include <cstring>
+#include <iostream>
+#include <memory>
+#endif
+
 #include <aie_api/aie.hpp>
 
 #include "adf/buffers.h"
 #include "adf/constraints.h"
+#include "adf/global_memory.h"
 #include "adf/graph.h"
 #include "adf/signature.h"
 #include "adf/streams.h"

@@ -27,7 +27,7 @@ struct Group {
 // The groups that may have become able to go on.
 using Wakes = std::vector<Group*>;
 
-// A part of the array that works by itself: a core, a shared buffer, a PLIO or a merge.
+// A part of the array that works by itself: a core, a shared buffer, a PLIO, a DMA to DDR or a merge.
 class Actor {
   public:
     virtual ~Actor() = default;
@@ -38,6 +38,9 @@ class Actor {
     // Allows so many more graph iterations.
     virtual void grant(uint64_t) {}
     virtual bool finished() const { return true; }
+    // Whether it leads out of the array, and what the host has given it that it has not moved yet.
+    virtual bool is_edge() const { return false; }
+    virtual size_t unsent() const { return 0; }
     // A kernel must end a firing on the thread that began it: compilers keep the address of thread-local
     // data.
     virtual bool in_mid_firing() const { return false; }

@@ -4,6 +4,7 @@
 
 #include <cstdlib>
 
+#include "adf/global_memory.h"
 #include "design.h"
 #include "fault.h"
 
@@ -64,6 +65,34 @@ static Node& add_kernel(const twsim::Function& function, const std::string& code
     return node;
 }
 
+static Node& add_buffer(Role role, twsim::Element element, const std::vector<uint32_t>& shape,
+                        uint32_t inputs, uint32_t outputs) {
+    Design& design = Design::current();
+    Node& node = design.add(role);
+    node.element = element;
+    node.shape = shape;
+    double elements = 1;
+    for (uint32_t extent : shape) elements *= extent;
+    if (elements * std::max(element.bits, 8u) / 8 > INT32_MAX)
+        fail("the simulator does not implement buffers of 2 GB or more");
+    for (uint32_t port = 0; port < inputs + outputs; ++port) {
+        design.add_pin(node,
+                       {Kind::buffer, port < inputs ? Side::in : Side::out, element, unsigned(elements)});
+    }
+    return node;
+}
+
+static Node& add_io(Role role, bool is_input, const std::string& name) {
+    Design& design = Design::current();
+    for (const Node& other : design.nodes) {
+        if (!name.empty() && other.name == name) fail("two PLIOs or GMIOs are called %s", name.c_str());
+    }
+    Node& node = design.add(role);
+    node.name = name;
+    design.add_pin(node, {Kind::stream, is_input ? Side::out : Side::in, {"", 8}});
+    return node;
+}
+
 static Pin& pin_of_a_node(const adf::port_base& port, const char* constraint) {
     if (!port.pin->node) fail("the simulator does not implement %s() on a graph's own port", constraint);
     return *port.pin;
@@ -120,29 +149,27 @@ kernel::kernel(void (*register_class)(), const char* mangled_constructor, size_t
 
 void shared_buffer_base::make(twsim::Element element, const std::vector<uint32_t>& shape, uint32_t inputs,
                               uint32_t outputs) {
-    Design& design = Design::current();
-    attach(design.add(Role::shared_buffer));
-    node().element = element;
-    node().shape = shape;
-    unsigned elements = 1;
-    for (uint32_t extent : shape) elements *= extent;
-    for (uint32_t port = 0; port < inputs + outputs; ++port) {
-        design.add_pin(node(), {Kind::buffer, port < inputs ? Side::in : Side::out, element, elements});
-    }
+    attach(add_buffer(Role::shared_buffer, element, shape, inputs, outputs));
+}
+
+void external_buffer_base::make(twsim::Element element, const std::vector<uint32_t>& shape, uint32_t inputs,
+                                uint32_t outputs) {
+    attach(add_buffer(Role::external_buffer, element, shape, inputs, outputs));
+    node().repetitions = 1;
 }
 
 void plio_base::make(bool is_input, const std::string& name, plio_type width, const std::string& file,
                      double mhz) {
-    Design& design = Design::current();
-    for (const Node& other : design.nodes) {
-        if (!name.empty() && other.name == name) fail("two PLIOs are called %s", name.c_str());
-    }
-    attach(design.add(Role::plio));
-    node().name = name;
+    attach(add_io(Role::plio, is_input, name));
     node().bits = width;
     node().file = file;
     node().mhz = mhz;
-    design.add_pin(node(), {Kind::stream, is_input ? Side::out : Side::in, {"", 8}});
+}
+
+void GMIO::make(bool is_input, const std::string& name, size_t burst_bytes, size_t mb_per_s) {
+    attach(add_io(Role::gmio, is_input, name));
+    node().burst_bytes = burst_bytes;
+    node().mb_per_s = mb_per_s;
 }
 
 void merge_base::make(unsigned ways) {
@@ -161,7 +188,8 @@ std::vector<std::string>& headers(const kernel& k) { return k.node().headers; }
 double& runtime_ratio(const kernel& k) { return k.node().ratio; }
 int& stack_size(const kernel& k) { return k.node().stack_bytes; }
 int& heap_size(const kernel& k) { return k.node().heap_bytes; }
-int& repetition_count(const node_base& node) { return node.node().repetitions; }
+int& repetition_count(const kernel& k) { return k.node().repetitions; }
+int& repetition_count(const shared_buffer_base& buffer) { return buffer.node().repetitions; }
 int& num_buffers(const shared_buffer_base& buffer) { return buffer.node().buffers; }
 int& fifo_depth(const net& connection) { return connection.wire->fifo_depth; }
 std::vector<uint32_t>& dimensions(const port_base& port) {

@@ -276,6 +276,14 @@ void Core::move_stream(Port& port, char* data, size_t bytes) {
     }
 }
 
+Port& Core::own_port(Kind kind, Side side) {
+    for (Port& port : task().ports) {
+        if (port.pin->type.kind == kind && port.pin->type.side == side) return port;
+    }
+    fail("it uses an %s %s, and its signature has none", side == Side::in ? "input" : "output",
+         kind == Kind::cascade ? "cascade" : "stream");
+}
+
 Place Core::locate(const char* address, size_t bytes, bool write) {
     Task& kernel = task();
     size_t distance =
@@ -341,6 +349,11 @@ void acquire(Binding& buffer) {
 void release(Binding& buffer) {
     Untraced untraced;
     running->release(static_cast<Port&>(buffer));
+}
+
+Binding& own_port(Kind kind, Side side) {
+    Untraced untraced;
+    return running->own_port(kind, side);
 }
 
 void abandon_firing(std::string& why) {

@@ -63,6 +63,7 @@ class Core final : public Actor {
 
     // For the kernel that is running.
     void move_stream(Port& port, char* data, size_t bytes);
+    Port& own_port(Kind kind, Side side);
     void acquire(Port& port);
     void release(Port& port);
     [[noreturn]] void abandon(std::string& why);

@@ -110,6 +110,26 @@ std::string shared_buffer_json(const Node* node) {
         .raw("locations", list(spots_of(node->place), location_json));
 }
 
+std::string external_buffer_json(const Node* node) {
+    return Object()
+        .text("name", node->name)
+        .text("dtype", node->element.name)
+        .raw("shape", numbers(node->shape))
+        .raw("inputs", list(node->inputs(), access_json))
+        .raw("outputs", list(node->outputs(), access_json));
+}
+
+std::string gmio_json(const Node* node) {
+    Object json;
+    json.text("name", node->name).flag("is_input", node->inputs().empty());
+    json.number("burst_bytes", node->burst_bytes).number("mb_per_s", node->mb_per_s);
+    if (auto spots = spots_of(node->place); !spots.empty()) {
+        json.number("column", spots[0].column);
+        if (spots[0].kind == adf::spot::on_shim_channel) json.number("channel", spots[0].value);
+    }
+    return json;
+}
+
 std::string plio_json(const Node* node) {
     Object json;
     json.text("name", node->name).flag("is_input", node->inputs().empty());
@@ -176,6 +196,8 @@ std::string Design::to_json() {
         .raw("shared_buffers", list(with_role(Role::shared_buffer), shared_buffer_json))
         .raw("plios", list(with_role(Role::plio), plio_json))
         .raw("merges", list(with_role(Role::merge), merge_json))
+        .raw("gmios", list(with_role(Role::gmio), gmio_json))
+        .raw("external_buffers", list(with_role(Role::external_buffer), external_buffer_json))
         .raw("links", list(links));
     return Object()
         .raw("netlist", netlist)

@@ -32,9 +32,16 @@ std::string Pin::label() const {
     return format("%s.%s[%u]", node->name.c_str(), sides[int(type.side)], index);
 }
 
+size_t Node::buffer_bytes() const {
+    size_t bits = element.bits;
+    for (uint32_t extent : shape) bits *= extent;
+    return (bits + 7) / 8;
+}
+
 Node& Design::add(Role role) {
     Node& node = nodes.emplace_back();
     node.role = role;
+    by_role_[role].push_back(&node);
     return node;
 }
 
@@ -47,13 +54,7 @@ Pin& Design::add_pin(Node& node, Parameter type) {
     return pin;
 }
 
-std::vector<Node*> Design::with_role(Role role) {
-    std::vector<Node*> found;
-    for (Node& node : nodes) {
-        if (node.role == role) found.push_back(&node);
-    }
-    return found;
-}
+const std::vector<Node*>& Design::with_role(Role role) { return by_role_[role]; }
 
 static void follow(const Pin& from, int fifo_depth, std::vector<Wire>& sinks, int depth = 0) {
     if (depth > deepest_nesting) fail("the graph's ports are connected in a circle");
@@ -93,8 +94,9 @@ static void inherit_size(Pin& pin) {
 }
 
 static void name_nodes(Design& design) {
-    static const char* const roles[] = {"kernel", "shared_buffer", "plio", "merge"};
-    unsigned counts[4] = {};
+    static const char* const roles[] = {"kernel", "shared_buffer", "plio",
+                                        "merge",  "gmio",          "external_buffer"};
+    unsigned counts[std::size(roles)] = {};
     for (Node& node : design.nodes) {
         unsigned index = counts[int(node.role)]++;
         if (!node.name.empty()) continue;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <deque>
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -48,7 +49,7 @@ struct Pin {
     std::string label() const;
 };
 
-enum class Role { kernel, shared_buffer, plio, merge };
+enum class Role { kernel, shared_buffer, plio, merge, gmio, external_buffer };
 
 struct Node {
     Role role;
@@ -72,16 +73,23 @@ struct Node {
     adf::location_constraint stack;
     std::shared_ptr<TileGlobals> globals;
 
-    // A shared buffer's.
+    // A shared or an external buffer's.
     Element element = {};
     std::vector<uint32_t> shape;
     int buffers = 1;
+    const char* address = nullptr;  // From setAddress.
 
     // A PLIO's.
     int bits = 0;
     double mhz = 0;
     std::string file;
 
+    // A GMIO's.
+    size_t burst_bytes = 0;
+    size_t mb_per_s = 0;
+
+    bool is_in_ddr() const { return role == Role::gmio || role == Role::external_buffer; }
+    size_t buffer_bytes() const;
     const std::vector<Pin*>& inputs() const { return pins[int(Side::in)]; }
     const std::vector<Pin*>& outputs() const { return pins[int(Side::out)]; }
     const std::vector<Pin*>& inouts() const { return pins[int(Side::inout)]; }
@@ -98,13 +106,14 @@ struct Design {
 
     Node& add(Role role);
     Pin& add_pin(Node& node, Parameter type);
-    std::vector<Node*> with_role(Role role);
+    const std::vector<Node*>& with_role(Role role);
 
     // Call once the constructor has run.
     void resolve();
     std::string to_json();
 
   private:
+    std::map<Role, std::vector<Node*>> by_role_;
     bool resolved_ = false;
 };
 

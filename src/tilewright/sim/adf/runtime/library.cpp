@@ -2,7 +2,7 @@
 #include <mutex>
 
 #include "adf/entry.h"
-#include "machine.h"
+#include "external_data.h"
 
 using namespace twsim;
 
@@ -75,7 +75,69 @@ TW_EXPORT const char* twsim_update(Session* session, const Slot* slot) {
         [&] { write_parameter(*node_at(*session, *slot).inputs().at(slot->port), slot->data, slot->bytes); });
 }
 
-// The first `inputs` slots hold input PLIOs' data. The rest name output PLIOs and buffers to record, and
+namespace {
+
+// One call of twsim_run: what it hands to the machine, and what it takes back.
+class Exchange {
+  public:
+    Exchange(Session& session, uint64_t iterations) : machine_(*session.machine) {
+        for (const Node* node : session.design.with_role(Role::external_buffer))
+            externals_.try_emplace(node, machine_, *node, iterations);
+        machine_.grant(iterations);
+    }
+
+    void give(const Node& node, const Slot& slot) {
+        if (node.role == Role::plio) machine_.input(node).feed(slot.data, slot.bytes);
+        if (node.role == Role::gmio) machine_.ddr(*node.outputs()[0]).start(slot.data, slot.bytes);
+        if (node.role == Role::external_buffer) externals_.at(&node).give(slot.data, slot.bytes);
+    }
+
+    void ask(const Node& node, int port, Bytes& result) {
+        if (node.role == Role::gmio) {
+            machine_.ddr(*node.inputs()[0]).free_running = true;
+        } else if (node.role == Role::external_buffer) {
+            externals_.at(&node).record = &result;
+        } else if (node.role != Role::plio) {
+            machine_.recorder(node, port) = &result;
+        }
+    }
+
+    void run(unsigned threads) {
+        start_transfers();
+        do {
+            machine_.run(threads);
+        } while (start_transfers());
+        machine_.require_finished();
+        machine_.require_drained();
+        for (const auto& [node, data] : externals_) {
+            for (const Pin* pin : node->inputs()) machine_.require_idle(machine_.ddr(*pin));
+        }
+    }
+
+    void take(const Node& node, int port, Bytes& result) {
+        if (node.role == Role::plio) {
+            result.swap(machine_.output(node).received);
+        } else if (node.role == Role::gmio) {
+            result.swap(machine_.ddr(*node.inputs()[0]).received);
+        } else if (node.role != Role::external_buffer) {
+            machine_.recorder(node, port) = nullptr;
+        }
+    }
+
+  private:
+    bool start_transfers() {
+        bool any = false;
+        for (auto& [node, data] : externals_) any |= data.start_transfers();
+        return any;
+    }
+
+    Machine& machine_;
+    std::map<const Node*, ExternalData> externals_;
+};
+
+}  // namespace
+
+// The first `inputs` slots hold the inputs' data. The rest name the outputs and buffers to record, and
 // are given their bytes, which last until twsim_forget.
 TW_EXPORT const char* twsim_run(Session* session, uint64_t iterations, uint32_t threads, Slot* slots,
                                 uint32_t inputs, uint32_t count, const char* trace) {
@@ -87,30 +149,20 @@ TW_EXPORT const char* twsim_run(Session* session, uint64_t iterations, uint32_t 
     const char* fault = guarded([&] {
         if (trace) mode.keep_traces();
         if (!session->machine || trace) session->machine = std::make_unique<Machine>(session->design);
-        Machine& machine = *session->machine;
-        std::vector<Node*> plios = session->design.with_role(Role::plio);
+        Exchange exchange(*session, iterations);
+        std::vector<const Node*> nodes;
         session->results.resize(count);
         for (uint32_t index = 0; index < count; ++index) {
-            const Slot& slot = slots[index];
-            if (index < inputs) {
-                machine.input(*plios.at(slot.index)).feed(slot.data, slot.bytes);
-            } else if (Role(slot.role) != Role::plio) {
-                machine.recorder(node_at(*session, slot), slot.port) = &session->results[index];
-            }
+            const Node& node = *nodes.emplace_back(&node_at(*session, slots[index]));
+            if (index < inputs) exchange.give(node, slots[index]);
+            if (index >= inputs) exchange.ask(node, slots[index].port, session->results[index]);
         }
-        machine.grant(iterations);
-        machine.run(threads);
-        machine.require_finished();
-        machine.require_drained();
+        exchange.run(threads);
         for (uint32_t index = inputs; index < count; ++index) {
-            Slot& slot = slots[index];
-            if (Role(slot.role) == Role::plio) {
-                session->results[index].swap(machine.output(*plios.at(slot.index)).received);
-            } else {
-                machine.recorder(node_at(*session, slot), slot.port) = nullptr;
-            }
-            slot.data = session->results[index].data();
-            slot.bytes = session->results[index].size();
+            Bytes& result = session->results[index];
+            exchange.take(*nodes[index], slots[index].port, result);
+            slots[index].data = result.data();
+            slots[index].bytes = result.size();
         }
         if (trace) mode.write_traces(trace);
     });

@@ -39,7 +39,7 @@ void require_kept(const location_constraint& constraint, const Node* node, const
                                         "a memory tile's DMA channel",
                                         "a shim column",
                                         "a shim channel",
-                                        "a DMA channel outside the memory tiles"};
+                                        "a core tile's DMA channel"};
     if (constraint.spots.empty()) return;
     auto refuse = [&](const std::string& what) {
         throw Fault{"the simulator does not implement " + what, node ? node->name : ""};
@@ -74,6 +74,10 @@ void check_node(const Node& node) {
                      {spot::in_tile, spot::in_memory_tile, spot::at_address}, true);
     } else if (node.role == Role::plio) {
         require_kept(node.place, &node, "a PLIO", {spot::in_column});
+    } else if (node.role == Role::gmio) {
+        require_kept(node.place, &node, "a GMIO", {spot::in_column, spot::on_shim_channel});
+    } else if (node.role == Role::external_buffer) {
+        require_kept(node.place, &node, "an external buffer", {});
     } else {
         require_kept(node.place, &node, "a packet merge", {});
     }
@@ -88,6 +92,8 @@ void check_pin(const Pin& pin) {
     }
     if (node.role == Role::shared_buffer) {
         require_kept(pin.channel, &node, "the DMA of " + pin.label(), {spot::on_channel});
+    } else if (node.role == Role::external_buffer) {
+        require_kept(pin.channel, &node, "the DMA of " + pin.label(), {spot::on_shim_channel});
     } else {
         require_kept(pin.channel, &node, "the DMA of " + pin.label(), {});
     }

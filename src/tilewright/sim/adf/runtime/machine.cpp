@@ -16,9 +16,12 @@ constexpr size_t stream_fifo = 32;                 // Eight words at each end; r
 // Fast mode gives every link at least this, so that an actor does real work each time it has its turn.
 constexpr size_t fast_room = 8 << 10;
 
+// An external buffer's DMA goes straight to DDR, and holds nothing.
+bool is_buffered(const Pin& pin) { return pin.type.kind == Kind::buffer && !pin.node->is_in_ddr(); }
+
 size_t room_of(const Pin& pin) {
     size_t room = pin.type.kind == Kind::cascade ? cascade_fifo : stream_fifo;
-    if (pin.type.kind == Kind::buffer) {
+    if (is_buffered(pin)) {
         room = pin.volume() * (pin.node->role == Role::shared_buffer ? pin.node->buffers : pin.buffers);
     }
     return mode.checked ? room : std::max(room, fast_room);
@@ -78,6 +81,34 @@ void require_connected(const Pin& pin) {
     }
 }
 
+// Why an actor cannot go on: the waits that lead from it to a cause, or into a circle.
+struct Stall {
+    explicit Stall(const Actor& first) : path{&first}, waits{first.waiting()} {
+        while (waits.back().on && std::find(path.begin(), path.end(), waits.back().on) == path.end()) {
+            path.push_back(waits.back().on);
+            waits.push_back(path.back()->waiting());
+        }
+    }
+
+    bool ends_at_edge() const { return !waits.back().on && path.back()->is_edge(); }
+
+    Fault fault() const {
+        if (!waits.back().on) {
+            const Wait& starved = waits[waits.size() > 1 ? waits.size() - 2 : 0];
+            std::string cause = waits.size() > 1 ? starved.why + ", but " : "";
+            return {"the graph stalls: " + cause + waits.back().why, starved.node};
+        }
+        size_t start = std::find(path.begin(), path.end(), waits.back().on) - path.begin();
+        std::string cycle;
+        for (size_t index = start; index < waits.size(); ++index)
+            cycle += (index > start ? "; " : "") + waits[index].why;
+        return {"deadlock: " + cycle, waits[start].node};
+    }
+
+    std::vector<const Actor*> path;
+    std::vector<Wait> waits;
+};
+
 }  // namespace
 
 Machine::Machine(Design& design) {
@@ -95,7 +126,7 @@ Machine::Machine(Design& design) {
 
 void Machine::add_channel(const Pin& source) {
     bool shared = mode.checked && shares_memory(source);
-    size_t block = source.type.kind == Kind::buffer ? source.volume() : cascade_word;
+    size_t block = is_buffered(source) ? source.volume() : cascade_word;
     Channel& channel =
         channels_.try_emplace(&source, source, shared ? 0 : room_of(source), block, mode.checked)
             .first->second;
@@ -165,7 +196,17 @@ void Machine::add_mover(const Node& node) {
     } else if (node.role == Role::plio) {
         auto& plio = add_actor<OutputPlio>(node);
         plio.input = reader_for(node.inputs()[0], plio);
+    } else if (node.is_in_ddr()) {
+        for (const Pin* pin : node.inputs()) add_ddr_channel(*pin);
+        for (const Pin* pin : node.outputs()) add_ddr_channel(*pin);
     }
+}
+
+void Machine::add_ddr_channel(const Pin& pin) {
+    auto& channel = add_actor<DdrChannel>(*pin.node, pin);
+    ddr_channels_[&pin] = &channel;
+    if (pin.type.side == Side::in) channel.input = reader_for(&pin, channel);
+    if (pin.type.side == Side::out) channel.output = channel_for(&pin, channel);
 }
 
 // Partial sums are the heaviest traffic, so a cascade chain stays in one thread's cache.
@@ -194,31 +235,21 @@ void Machine::run(unsigned threads) { run_until_still(groups_, mode.checked ? 1 
 void Machine::require_finished(bool until_dry) const {
     for (const auto& first : actors_) {
         if (first->finished()) continue;
-        std::vector<const Actor*> path = {first.get()};
-        std::vector<Wait> waits = {first->waiting()};
-        while (waits.back().on && std::find(path.begin(), path.end(), waits.back().on) == path.end()) {
-            path.push_back(waits.back().on);
-            waits.push_back(path.back()->waiting());
-        }
-        if (!waits.back().on) {
-            if (until_dry && dynamic_cast<const InputPlio*>(path.back())) continue;
-            const Wait& starved = waits[waits.size() > 1 ? waits.size() - 2 : 0];
-            std::string cause = waits.size() > 1 ? starved.why + ", but " : "";
-            throw Fault{"the graph stalls: " + cause + waits.back().why, starved.node};
-        }
-        size_t start = std::find(path.begin(), path.end(), waits.back().on) - path.begin();
-        std::string cycle;
-        for (size_t index = start; index < waits.size(); ++index)
-            cycle += (index > start ? "; " : "") + waits[index].why;
-        throw Fault{"deadlock: " + cycle, waits[start].node};
+        Stall stall(*first);
+        // The host waits for the cores alone, and may fetch what a shared buffer holds afterwards.
+        const auto* last = dynamic_cast<const DdrChannel*>(stall.path.back());
+        bool awaits_host = last && last->input && !dynamic_cast<const Core*>(first.get());
+        if (!stall.ends_at_edge() || !(until_dry || awaits_host)) throw stall.fault();
     }
+}
+
+void Machine::require_idle(const DdrChannel& channel) const {
+    if (channel.pending()) throw Stall(channel).fault();
 }
 
 void Machine::require_drained() const {
     for (const auto& [pin, reader] : readers_) {
-        size_t left = reader->unread();
-        if (auto* plio = dynamic_cast<const InputPlio*>(reader->channel.writer)) left += plio->unsent();
-        if (left) {
+        if (size_t left = reader->unread() + reader->channel.writer->unsent()) {
             throw Fault{format("%s leaves %zu bytes from %s unread", pin->label().c_str(), left,
                                reader->channel.pin.label().c_str()),
                         pin->node->name};

@@ -39,7 +39,8 @@ class InputPlio final : public Actor {
 
     // The bytes must outlive the run. With `then_zeros`, the input never ends.
     void feed(const char* data, size_t bytes, bool then_zeros = false);
-    size_t unsent() const { return left_; }
+    bool is_edge() const override { return true; }
+    size_t unsent() const override { return left_; }
 
     Channel* output = nullptr;
 

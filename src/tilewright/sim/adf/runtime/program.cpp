@@ -1,4 +1,6 @@
 // The graph calls of a project's own main(). Python talks to the program through files in one folder.
+#include "program.h"
+
 #include <unistd.h>
 
 #include <cstdio>
@@ -8,7 +10,6 @@
 
 #include "adf/entry.h"
 #include "globals.h"
-#include "machine.h"
 
 using namespace twsim;
 
@@ -59,69 +60,15 @@ Bytes load(const std::string& name) {
     std::abort();
 }
 
-// An input that feeds only output PLIOs has no iterations to end it.
-bool is_loopback(const Node& input) {
-    for (const Wire& wire : input.outputs()[0]->sinks) {
-        if (wire.to->node->role != Role::plio) return false;
+// An input that feeds only outputs has no iterations to end it.
+bool is_loopback(const Pin& input) {
+    for (const Wire& wire : input.sinks) {
+        if (wire.to->node->role != Role::plio && !wire.to->node->is_in_ddr()) return false;
     }
     return true;
 }
 
-class Program {
-  public:
-    explicit Program(Design& design)
-        : design(design), plios_(design.with_role(Role::plio)), machine_(design) {
-        const bool zero_fill = std::getenv("TILEWRIGHT_SIM_ZERO_FILL");
-        for (size_t index = 0; index < plios_.size(); ++index) {
-            if (!plios_[index]->inputs().empty()) continue;
-            const Bytes& data = inputs_.emplace_back(load(format("%zu.bin", index)));
-            const bool then_zeros = zero_fill && !is_loopback(*plios_[index]);
-            machine_.input(*plios_[index]).feed(data.data(), data.size(), then_zeros);
-        }
-        // main() has updates only for the iterations that it asks for itself.
-        for (Pin& pin : design.pins) pin.type.asynchronous |= zero_fill && pin.type.kind == Kind::parameter;
-    }
-
-    void run(int iterations) {
-        if (const char* chosen = std::getenv("TILEWRIGHT_SIM_ITERATIONS")) {
-            iterations = started_ ? 0 : std::atoi(chosen);
-        }
-        if (!endless_) machine_.grant(iterations < 0 ? for_ever : iterations);
-        endless_ |= iterations < 0;
-        started_ = true;
-    }
-
-    void advance() {
-        machine_.run(1);
-        for (size_t index = 0; index < plios_.size(); ++index) {
-            if (plios_[index]->inputs().empty()) continue;
-            Bytes& received = machine_.output(*plios_[index]).received;
-            save(format("%zu.bin", index), received.data(), received.size());
-            received.clear();
-        }
-    }
-
-    void finish() {
-        advance();
-        machine_.require_finished(endless_);
-    }
-
-    Design& design;
-
-  private:
-    std::vector<Node*> plios_;
-    Machine machine_;
-    std::deque<Bytes> inputs_;
-    bool started_ = false;
-    bool endless_ = false;
-};
-
 Program* program = nullptr;
-
-Program& initialized() {
-    if (!program) fail("main() uses the graph before it calls init()");
-    return *program;
-}
 
 void end_program() {
     static bool ended = false;
@@ -151,6 +98,60 @@ void write_as(Pin& parameter, long double value) {
 
 }  // namespace
 
+Program::Program(Design& design)
+    : design(design),
+      machine(design),
+      plios_(design.with_role(Role::plio)),
+      zero_fill_(std::getenv("TILEWRIGHT_SIM_ZERO_FILL")) {
+    for (size_t index = 0; index < plios_.size(); ++index) {
+        if (!plios_[index]->inputs().empty()) continue;
+        const Bytes& data = inputs_.emplace_back(load(format("%zu.bin", index)));
+        const bool then_zeros = zero_fill_ && !is_loopback(*plios_[index]->outputs()[0]);
+        machine.input(*plios_[index]).feed(data.data(), data.size(), then_zeros);
+    }
+    // main() has updates and transfers only for the iterations that it asks for itself.
+    for (Pin& pin : design.pins) {
+        if (!zero_fill_ || !pin.node) continue;
+        pin.type.asynchronous |= pin.type.kind == Kind::parameter;
+        if (pin.node->is_in_ddr()) machine.ddr(pin).free_running = pin.source || !is_loopback(pin);
+    }
+}
+
+Program& Program::initialized() {
+    if (!program) fail("main() uses the graph before it calls init()");
+    return *program;
+}
+
+void Program::run(int iterations) {
+    if (const char* chosen = std::getenv("TILEWRIGHT_SIM_ITERATIONS")) {
+        iterations = started_ ? 0 : std::atoi(chosen);
+    }
+    if (!endless_) machine.grant(iterations < 0 ? for_ever : iterations);
+    endless_ |= iterations < 0;
+    started_ = true;
+}
+
+void Program::advance() {
+    machine.run(1);
+    for (size_t index = 0; index < plios_.size(); ++index) {
+        if (plios_[index]->inputs().empty()) continue;
+        Bytes& received = machine.output(*plios_[index]).received;
+        save(format("%zu.bin", index), received.data(), received.size());
+        received.clear();
+    }
+}
+
+void Program::finish() {
+    advance();
+    machine.require_finished(endless_);
+}
+
+void Program::await(const DdrChannel& channel) {
+    if (!channel.pending()) return;
+    advance();
+    if (!zero_fill_) machine.require_idle(channel);
+}
+
 namespace adf {
 
 graph::graph() { std::set_terminate(report_fault); }
@@ -166,17 +167,17 @@ return_code graph::init() {
 }
 
 return_code graph::run(int iterations) {
-    initialized().run(iterations);
+    Program::initialized().run(iterations);
     return ok;
 }
 
 return_code graph::wait() {
-    initialized().finish();
+    Program::initialized().finish();
     return ok;
 }
 
 return_code graph::end() {
-    initialized();
+    Program::initialized();
     end_program();
     return ok;
 }
@@ -185,14 +186,14 @@ return_code graph::wait(unsigned) { return wait(); }
 return_code graph::end(unsigned) { return end(); }
 
 return_code graph::write_parameter(const port_base& port, const void* values, size_t bytes) {
-    for (Pin* parameter : parameters_behind(initialized().design, *port.pin)) {
+    for (Pin* parameter : parameters_behind(Program::initialized().design, *port.pin)) {
         twsim::write_parameter(*parameter, values, bytes);
     }
     return ok;
 }
 
 return_code graph::write_number(const port_base& port, long double value) {
-    for (Pin* parameter : parameters_behind(initialized().design, *port.pin)) {
+    for (Pin* parameter : parameters_behind(Program::initialized().design, *port.pin)) {
         const Element& element = parameter->type.element;
         if (!std::strcmp(element.name, "float")) {
             write_as<float>(*parameter, value);
@@ -208,7 +209,7 @@ return_code graph::write_number(const port_base& port, long double value) {
 }
 
 return_code graph::read_parameter(const port_base& port, void* values, size_t bytes) {
-    Pin& parameter = *parameters_behind(initialized().design, *port.pin)[0];
+    Pin& parameter = *parameters_behind(Program::initialized().design, *port.pin)[0];
     if (bytes != parameter.bytes()) {
         fail("%s holds %zu bytes, and is read as %zu", parameter.label().c_str(), parameter.bytes(), bytes);
     }

@@ -149,4 +149,22 @@ void Walk::scatter(const char* stream, char* buffer) const {
     }
 }
 
+void Walk::move(Cursor& cursor, char* buffer, char* stream, size_t bytes, bool to_stream) const {
+    while (bytes) {
+        const Run& run = runs_[cursor.run];
+        const size_t part = std::min<size_t>(bytes, run.bytes - cursor.byte);
+        if (run.offset != padding) {
+            char* memory = buffer + run.offset + ptrdiff_t(cursor.block) * run.step + cursor.byte;
+            std::memcpy(to_stream ? stream : memory, to_stream ? memory : stream, part);
+        } else if (to_stream) {
+            std::memset(stream, 0, part);
+        }
+        stream += part;
+        bytes -= part;
+        if ((cursor.byte += part) < run.bytes) return;
+        cursor.byte = 0;
+        if (++cursor.block == run.count) cursor = {cursor.run + 1};
+    }
+}
+
 }  // namespace twsim

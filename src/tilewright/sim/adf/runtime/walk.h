@@ -18,6 +18,14 @@ class Walk {
     void gather(const char* buffer, char* stream) const;
     void scatter(const char* stream, char* buffer) const;
 
+    // How far a pass has come, for one that goes piece by piece.
+    struct Cursor {
+        size_t run = 0;
+        uint32_t block = 0;
+        uint32_t byte = 0;
+    };
+    void move(Cursor& cursor, char* buffer, char* stream, size_t bytes, bool to_stream) const;
+
   private:
     static constexpr int32_t padding = -1;
 

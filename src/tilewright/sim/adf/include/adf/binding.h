@@ -31,6 +31,9 @@ void release(Binding& buffer);
 enum class Kind : unsigned char { buffer, stream, cascade, parameter };
 enum class Side : unsigned char { in, out, inout };
 
+// The running kernel's one stream or cascade in this direction, for intrinsics that name no port.
+Binding& own_port(Kind kind, Side side);
+
 struct Element {
     const char* name;
     unsigned bits;

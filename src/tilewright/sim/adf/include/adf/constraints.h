@@ -16,7 +16,8 @@ std::vector<std::string>& headers(const kernel& k);
 double& runtime_ratio(const kernel& k);
 int& stack_size(const kernel& k);
 int& heap_size(const kernel& k);
-int& repetition_count(const node_base& node);
+int& repetition_count(const kernel& k);
+int& repetition_count(const shared_buffer_base& buffer);
 int& num_buffers(const shared_buffer_base& buffer);
 int& fifo_depth(const net& connection);
 std::vector<uint32_t>& dimensions(const port_base& port);
@@ -149,6 +150,7 @@ inline spot tile(tile_type type, int column, int row) {
 }
 
 inline spot dma_channel(tile_type type, int column, int row, int index) {
+    if (type == shim_tile) return shim(column, index);
     return {type == memory_tile ? spot::on_channel : spot::on_other_channel, column, row, index};
 }
 

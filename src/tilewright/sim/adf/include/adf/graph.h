@@ -104,7 +104,10 @@ class shared_buffer : public shared_buffer_base {
 
 enum plio_type { plio_32_bits = 32, plio_64_bits = 64, plio_128_bits = 128 };
 
-class plio_base : public node_base {
+// A PLIO or a GMIO.
+class io_base : public node_base {};
+
+class plio_base : public io_base {
   protected:
     void make(bool is_input, const std::string& name, plio_type width, const std::string& file, double mhz);
 };

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "buffers.h"
+#include "global_memory.h"
 #include "graph.h"
 #include "streams.h"
 
@@ -209,6 +210,14 @@ template <class T>
 adf::shared_buffer<T> adf::shared_buffer<T>::create(const std::vector<uint32_t>& shape, uint32_t inputs,
                                                     uint32_t outputs) {
     shared_buffer created;
+    created.make(twsim::element_of<T>(), shape, inputs, outputs);
+    return created;
+}
+
+template <class T>
+adf::external_buffer<T> adf::external_buffer<T>::create(const std::vector<uint32_t>& shape, uint32_t inputs,
+                                                        uint32_t outputs) {
+    external_buffer created;
     created.make(twsim::element_of<T>(), shape, inputs, outputs);
     return created;
 }
