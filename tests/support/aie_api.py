@@ -1,6 +1,7 @@
 """Builds small programs against the AIE API alone, with no graph runtime."""
 
 import platform
+import re
 import shutil
 import struct
 import subprocess
@@ -183,9 +184,20 @@ class Program:
         return [reply[4:].split(b"\0")[0].decode() if reply[0] else reply[4:] for reply in replies]
 
 
-def compiler_errors(bodies, arch=20):
-    """What the compiler says to a function for each body."""
-    functions = "".join(f"void f{i}() {{ {body} }}\n" for i, body in enumerate(bodies))
-    source = "#include <aie_api/aie.hpp>\n" + functions
+def compiler_errors(expressions, arch):
+    """The errors that each expression causes, from one run of the compiler."""
+    source = (
+        "#include <aie_api/aie.hpp>\n"
+        "template <class T, unsigned N> aie::vector<T, N>& v();\n"
+        "template <class Tag, unsigned N> aie::accum<Tag, N>& a();\n"
+    )
+    for n, expression in enumerate(expressions):
+        source += f'#line 1 "case{n}"\nvoid f{n}() {{ {expression}; }}\n'
     command = [*Build(flags=(), arch=arch).command(), "-fsyntax-only", "-xc++", "-"]
-    return subprocess.run(command, input=source, capture_output=True, text=True, timeout=120).stderr
+    messages = subprocess.run(command, input=source, capture_output=True, text=True, timeout=120).stderr
+    # g++ names the case before its errors: as their place, or as what required the template.
+    pieces = re.split(r"^case(\d+):", messages, flags=re.MULTILINE)
+    errors = dict.fromkeys(expressions, "")
+    for n, text in zip(pieces[1::2], pieces[2::2], strict=True):
+        errors[list(expressions)[int(n)]] += "".join(re.findall(r"error: .*\n", text))
+    return errors

@@ -269,16 +269,25 @@ BOTH = [
     on("int16", 32, "aie::mul(a, b[3])", lambda a, b, _: a.astype(np.int32) * b[3]),
     on("int32", 8, "aie::negmul(a, b)", lambda a, b, _: -a.astype(np.int64) * b),
     on("int8", 64, "aie::add(a, b)", lambda a, b, _: a + b),
-    on("uint16", 8, "aie::sub(7, b)", lambda a, b, _: np.uint16(7) - b),
+    on("uint16", 8, "aie::sub(uint16(7), b)", lambda a, b, _: np.uint16(7) - b),
     on("uint8", 32, "aie::max(a, b)", lambda a, b, _: np.maximum(a, b)),
     on("int32", 32, "aie::clamp(a, -9, 900)", lambda a, b, _: np.clip(a, -9, 900)),
     on("bfloat16", 32, "aie::min(aie::abs(a), aie::neg(b))", lambda a, b, _: np.minimum(abs(a), -b)),
+    on("bfloat16", 16, "aie::max(a, -(b.get(0) * b.get(1)))", lambda a, b, _: np.maximum(a, -(b[0] * b[1]))),
+    on(
+        "float",
+        4,
+        "(aie::le(x, y) | aie::neq(x, y)).to_uint32()",
+        lambda *_: np.uint32(0b0110),
+        setup="const float inf = __builtin_inff();"
+        'aie::vector<float, 4> x(inf, 1.5e-38f, -inf, __builtin_nanf("")), y(inf, 1.4e-38f, inf, 1.0f);',
+    ),
     on("int16", 16, "aie::abs(a)", lambda a, b, _: abs(a)),
     on("uint8", 16, "aie::maxdiff(a, b)", lambda a, b, _: np.maximum(a, b) - b),
     on(
         "int16",
         16,
-        "(a & b) ^ (~a | 5)",
+        "(a & b) ^ (int16(5) | ~a)",
         lambda a, b, _: (a & b) ^ (~a | 5),
         setup="using namespace aie::operators;",
     ),
@@ -304,7 +313,10 @@ BOTH = [
     Case(f"{vec('uint4', 64)}.unpack().pack()", (("uint4", 64),), lambda a, _: a),
     on("int8", 64, "aie::lt(a, b).to_uint64()", lambda a, b, _: bits(a < b)),
     on(
-        "uint32", 8, "(aie::ge(a, b) & ~aie::eq(a, 0)).to_uint32()", lambda a, b, _: bits((a >= b) & (a != 0))
+        "uint32",
+        8,
+        "(aie::ge(a, b) & ~aie::eq(a, 0u)).to_uint32()",
+        lambda a, b, _: bits((a >= b) & (a != 0)),
     ),
     on("bfloat16", 32, "aie::select(a, b, aie::gt(b, a))", lambda a, b, _: np.where(b > a, b, a)),
     on(
@@ -372,7 +384,7 @@ BOTH = [
     on(
         "int16",
         16,
-        "aie::bit_or(v16bfloat16(a), v16bfloat16(b))",
+        "aie::bit_or(v16uint16(v16bfloat16(a)), v16uint16(b))",
         lambda a, b, _: a | b,
         setup="a = v16int16(v8acc32(a));",
     ),

@@ -56,6 +56,8 @@ class accum {
 
     template <host::Floating T>
     TW_INLINE accum& operator=(const vector<T, Elems>& v) {
+        static_assert(host::is_v2 || host::never<T>,
+                      "AIE-ML cannot assign a vector to an accum; use from_vector");
         return *this = accum(v);
     }
 
@@ -78,12 +80,15 @@ class accum {
     }
 
     template <host::Floating T>
-        requires(host::Floating<lane_type> && Elems <= (host::is_v2 ? 64 : 32))
+        requires(host::Floating<lane_type> && Elems <= 32)
     TW_INLINE operator vector<T, Elems>() const {
         return to_vector<T>();
     }
 
-    TW_INLINE accum to_native() const { return *this; }
+    TW_INLINE accum to_native() const {
+        static_assert(bits() <= host::accumulator_bits, "No native accumulator is wider than one register");
+        return *this;
+    }
 
     template <class To>
     TW_INLINE auto cast_to() const {
@@ -119,6 +124,7 @@ class accum {
 
 template <host::AccumulatorTag Tag, unsigned Elems>
 TW_INLINE accum<Tag, Elems> zeros() {
+    static_assert(!host::one_of<Tag, acc16, acc24>, "zeros needs a tag of 32 bits or more");
     return host::broadcast_to<accum<Tag, Elems>>(typename Tag::lane(0));
 }
 
@@ -134,6 +140,9 @@ TW_INLINE accum<Tag, N> from_vector(const vector<T, N>& v, int shift = 0) {
 
 template <class Tag, unsigned N, class... Rest>
 TW_INLINE auto concat(const accum<Tag, N>& first, const Rest&... rest) {
+    static_assert(sizeof...(Rest) > 0 && (std::is_same_v<typename Rest::value_type, Tag> && ...),
+                  "concat takes two accumulators or more, with one tag");
+    static_assert(accum<Tag, N>::bits() >= 256, "concat takes accumulators of 256 bits or more");
     accum<Tag, N * (1 + sizeof...(Rest))> result;
     unsigned index = 0;
     result.insert(index++, first);
@@ -143,6 +152,7 @@ TW_INLINE auto concat(const accum<Tag, N>& first, const Rest&... rest) {
 
 template <host::Element To, class Tag, unsigned N>
 TW_INLINE auto vector_cast(const accum<Tag, N>& acc) {
+    static_assert(accum<Tag, N>::bits() >= 256, "vector_cast takes an accumulator of 256 bits or more");
     vector<To, accum<Tag, N>::bits() / host::bits_of<To>> result(host::reinterpreted<To>(acc.lanes));
     host::trace<host::Op::copy, host::steps(result.bits())>(result.origin, acc.origin);
     return result;
@@ -177,18 +187,21 @@ TW_INLINE accum<Tag, N> in_accumulators(const accum<Tag, N>& a, const accum<Tag,
 
 }  // namespace host
 
-#define TW_ACCUMULATE(name, Function)                                                \
-    template <class Tag, class Other, unsigned N>                                    \
-    TW_INLINE accum<Tag, N> name(const accum<Tag, N>& a, const accum<Other, N>& b) { \
-        return host::in_accumulators<host::Function, Tag, N>(a, b);                  \
-    }                                                                                \
-    template <class Tag, class T, unsigned N>                                        \
-    TW_INLINE accum<Tag, N> name(const accum<Tag, N>& a, const vector<T, N>& b) {    \
-        return name(a, accum<Tag, N>(b));                                            \
-    }                                                                                \
-    template <class Tag, host::Element T, unsigned N>                                \
-    TW_INLINE accum<Tag, N> name(const accum<Tag, N>& a, T b) {                      \
-        return name(a, broadcast<T, N>(b));                                          \
+#define TW_ACCUMULATE(name, Function)                                                     \
+    template <class Tag, class Other, unsigned N>                                         \
+    TW_INLINE accum<Tag, N> name(const accum<Tag, N>& a, const accum<Other, N>& b) {      \
+        static_assert(std::is_same_v<Tag, Other>, "Both accumulators need the same tag"); \
+        return host::in_accumulators<host::Function, Tag, N>(a, b);                       \
+    }                                                                                     \
+    template <class Tag, class T, unsigned N>                                             \
+    TW_INLINE accum<Tag, N> name(const accum<Tag, N>& a, const vector<T, N>& b) {         \
+        static_assert(!host::FourBit<T> || sizeof(typename Tag::lane) == 4,               \
+                      "4-bit lanes add only into acc32");                                 \
+        return name(a, accum<Tag, N>(b));                                                 \
+    }                                                                                     \
+    template <class Tag, host::Element T, unsigned N>                                     \
+    TW_INLINE accum<Tag, N> name(const accum<Tag, N>& a, T b) {                           \
+        return name(a, broadcast<T, N>(b));                                               \
     }
 TW_ACCUMULATE(add, Add)
 TW_ACCUMULATE(sub, Subtract)
@@ -196,6 +209,7 @@ TW_ACCUMULATE(sub, Subtract)
 
 template <class Tag, unsigned N>
 TW_INLINE accum<Tag, N> neg(const accum<Tag, N>& a) {
+    static_assert(host::one_of<Tag, acc32, acc64, accfloat>, "neg takes acc32, acc64 or accfloat");
     using Lane = typename Tag::lane;
     return host::in_accumulators<host::Subtract>(accum<Tag, N>(host::splat<Lane, N>(-Lane(0))), a);
 }

@@ -41,7 +41,8 @@ TW_LANES Lanes<To, N> float_lanes(const Lanes<From, N>& from, int shift) {
     return from_floats<To>(to);
 }
 
-// The device's results are approximations whose bits AMD does not publish. These are the nearest floats.
+// The device's results are approximations, which differ between the generations. These are the nearest
+// floats.
 enum class Elementary { inv, invsqrt, sqrt };
 
 template <Elementary function>
@@ -126,6 +127,9 @@ TW_INLINE To to_float(int value, int shift = 0) {
 
 template <host::Integer To = int32, host::Floating T, unsigned N>
 TW_INLINE vector<To, N> to_fixed(const vector<T, N>& v, int shift = 0) {
+    static_assert(host::one_of<T, bfloat16, float>, "to_fixed takes bfloat16 or float");
+    static_assert(host::is_v2 || sizeof(To) < 4 || N <= 32,
+                  "On AIE-ML, to_fixed gives at most 32 lanes of 32 bits");
     vector<To, N> result(host::fixed_lanes<To>(v.lanes, shift));
     host::trace_conversion<N>(result, v);
     return result;
@@ -133,6 +137,7 @@ TW_INLINE vector<To, N> to_fixed(const vector<T, N>& v, int shift = 0) {
 
 template <host::Integer To = int32>
 TW_INLINE To to_fixed(float value, int shift = 0) {
+    static_assert(host::has_sign<To>, "to_fixed of a scalar gives a signed integer");
     host::require_point(shift);
     return host::scalar_result(host::fixed<To>(value, shift, false));
 }

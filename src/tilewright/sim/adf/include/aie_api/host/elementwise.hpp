@@ -7,9 +7,6 @@
 namespace aie {
 namespace host {
 
-template <class T>
-using Scalar = std::type_identity_t<T>;
-
 template <class T, unsigned N>
 TW_INLINE Lanes<T, N> mirrored(Lanes<T, N> lanes) {
     TW_UNROLL for (auto& chunk : lanes.chunk) chunk ^= (chunk < 0) & T(highest<T>);
@@ -47,8 +44,28 @@ TW_INLINE vector<T, N> combine(const vector<T, N>& a, const vector<T, N>& b) {
 }
 
 template <class Function, class T, unsigned N>
+TW_INLINE vector<T, N> bitwise(const vector<T, N>& a, const vector<T, N>& b) {
+    static_assert(!Floating<T>, "Bit operations take integers; use cast_to");
+    return combine<Function>(a, b);
+}
+
+template <class Function, class T, unsigned N>
+TW_INLINE vector<T, N> saturating(const vector<T, N>& a, const vector<T, N>& b) {
+    static_assert(Integer<T>, "saturating_add and saturating_sub take integers of 8 to 32 bits");
+    static_assert(!is_v2 || bits_of<T> < 32 || N <= 32,
+                  "AIE-MLv2 multiplies at most 32 lanes of 32 by 32 bits");
+    using Sum = accum<DefaultTag<T>, N>;
+    return in_accumulators<Function>(Sum(a), Sum(b)).template to_vector<T>();
+}
+
+template <class Function, class T, unsigned N>
 TW_LANES void compared(int8* lanes, const Lanes<T, N>& a, const Lanes<T, N>& b) {
-    if constexpr (Floating<T>) {
+    if constexpr (one_of<T, float>) {
+        // The device tests the difference (Xilinx/llvm-aie, aiev2_vadd.h), so an infinity does not equal
+        // itself.
+        resized<int8>(as<int32>(each<Function>(accumulated<Subtract>(a, b), filled<float, N>(0.0f))))
+            .write(lanes);
+    } else if constexpr (Floating<T>) {
         resized<int8>(as<int32>(each<Function>(floats(a), floats(b)))).write(lanes);
     } else {
         static_assert(Integer<T>, "Comparing 4-bit or complex vectors is not implemented by the simulator");
@@ -86,43 +103,43 @@ TW_INLINE vector<T, N> with_sign_bits(const vector<T, N>& v) {
 
 }  // namespace host
 
-// Each of these takes two vectors, or a vector and a scalar in either order.
-#define TW_WITH_SCALARS(name)                                       \
-    template <class T, unsigned N>                                  \
-    TW_INLINE auto name(const vector<T, N>& a, host::Scalar<T> b) { \
-        return name(a, broadcast<T, N>(b));                         \
-    }                                                               \
-    template <class T, unsigned N>                                  \
-    TW_INLINE auto name(host::Scalar<T> a, const vector<T, N>& b) { \
-        return name(broadcast<T, N>(a), b);                         \
-    }
-#define TW_BINARY(name, ...)                                            \
+// Each of these takes two vectors, or a scalar and a vector. All but the bit operations take either order.
+#define TW_SCALAR_FIRST(name, ...)                                      \
     template <class T, unsigned N>                                      \
     TW_INLINE auto name(const vector<T, N>& a, const vector<T, N>& b) { \
         return __VA_ARGS__;                                             \
     }                                                                   \
-    TW_WITH_SCALARS(name)
+    template <class T, unsigned N>                                      \
+    TW_INLINE auto name(host::Scalar<T> a, const vector<T, N>& b) {     \
+        return name(broadcast<T, N>(a.value), b);                       \
+    }
+#define TW_BINARY(name, ...)                                        \
+    TW_SCALAR_FIRST(name, __VA_ARGS__)                              \
+    template <class T, unsigned N>                                  \
+    TW_INLINE auto name(const vector<T, N>& a, host::Scalar<T> b) { \
+        return name(a, broadcast<T, N>(b.value));                   \
+    }
 
 TW_BINARY(add, host::combine<host::Add>(a, b))
 TW_BINARY(sub, host::combine<host::Subtract>(a, b))
 TW_BINARY(min, host::combine<host::Min>(a, b))
 TW_BINARY(max, host::combine<host::Max>(a, b))
 TW_BINARY(maxdiff, host::combine<host::MaxDiff>(a, b))
-TW_BINARY(bit_and, host::combine<host::And>(a, b))
-TW_BINARY(bit_or, host::combine<host::Or>(a, b))
-TW_BINARY(bit_xor, host::combine<host::Xor>(a, b))
 TW_BINARY(lt, host::compare<host::Less, false>(a, b))
 TW_BINARY(gt, host::compare<host::Less, true>(a, b))
 TW_BINARY(ge, host::compare<host::AtLeast, false>(a, b))
 TW_BINARY(le, host::compare<host::AtLeast, true>(a, b))
 TW_BINARY(eq, host::compare<host::Equal, false>(a, b))
-TW_BINARY(neq, host::compare<host::Unequal, false>(a, b))
+TW_BINARY(neq, host::compare<std::conditional_t<host::Floating<T>, host::Apart, host::Unequal>, false>(a, b))
 TW_BINARY(equal, eq(a, b).full())
 TW_BINARY(not_equal, !eq(a, b).full())
-TW_BINARY(saturating_add, add(accum<host::DefaultTag<T>, N>(a), b).template to_vector<T>())
-TW_BINARY(saturating_sub, sub(accum<host::DefaultTag<T>, N>(a), b).template to_vector<T>())
+TW_BINARY(saturating_add, host::saturating<host::Add>(a, b))
+TW_BINARY(saturating_sub, host::saturating<host::Subtract>(a, b))
+TW_SCALAR_FIRST(bit_and, host::bitwise<host::And>(a, b))
+TW_SCALAR_FIRST(bit_or, host::bitwise<host::Or>(a, b))
+TW_SCALAR_FIRST(bit_xor, host::bitwise<host::Xor>(a, b))
 #undef TW_BINARY
-#undef TW_WITH_SCALARS
+#undef TW_SCALAR_FIRST
 
 // Takes `b` where the mask is set.
 template <class T, unsigned N>
@@ -134,12 +151,12 @@ TW_INLINE vector<T, N> select(const vector<T, N>& a, const vector<T, N>& b, cons
 
 template <class T, unsigned N>
 TW_INLINE vector<T, N> select(const vector<T, N>& a, host::Scalar<T> b, const mask<N>& m) {
-    return select(a, broadcast<T, N>(b), m);
+    return select(a, broadcast<T, N>(b.value), m);
 }
 
 template <class T, unsigned N>
 TW_INLINE vector<T, N> select(host::Scalar<T> a, const vector<T, N>& b, const mask<N>& m) {
-    return select(broadcast<T, N>(a), b, m);
+    return select(broadcast<T, N>(a.value), b, m);
 }
 
 template <host::Element T, unsigned N>
@@ -149,17 +166,22 @@ TW_INLINE vector<T, N> select(T a, T b, const mask<N>& m) {
 
 template <class T, unsigned N, class Low, class High>
 TW_INLINE vector<T, N> clamp(const vector<T, N>& v, const Low& low, const High& high) {
+    static_assert(
+        requires { low.lanes; } == requires { high.lanes; }, "clamp takes two scalars or two vectors");
     return aie::min(aie::max(v, low), high);
 }
 
 template <class T, unsigned N>
 TW_INLINE vector<T, N> bit_not(const vector<T, N>& v) {
-    return bit_xor(v.template cast_to<int8>(), -1).template cast_to<T>();
+    static_assert(!host::Floating<T>, "Bit operations take integers; use cast_to");
+    return bit_xor(v.template cast_to<int8>(), broadcast<int8, N * host::bits_of<T> / 8>(-1))
+        .template cast_to<T>();
 }
 
 template <class T, unsigned N>
 TW_INLINE vector<T, N> neg(const vector<T, N>& v) {
     if constexpr (host::Floating<T>) {
+        static_assert(host::one_of<T, bfloat16, float>, "Of floats, neg takes only bfloat16 and float");
         return host::with_sign_bits<host::Xor>(v);
     } else {
         return sub(T(0), v);

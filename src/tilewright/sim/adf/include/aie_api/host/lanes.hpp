@@ -139,6 +139,7 @@ TW_CHUNK_FUNCTION(Less, a < b)
 TW_CHUNK_FUNCTION(AtLeast, a >= b)
 TW_CHUNK_FUNCTION(Equal, a == b)
 TW_CHUNK_FUNCTION(Unequal, a != b)
+TW_CHUNK_FUNCTION(Apart, (a < b) | (b < a))  // How the device tests floats for inequality: never a NaN.
 #undef TW_CHUNK_FUNCTION
 
 #if TW_AVX2

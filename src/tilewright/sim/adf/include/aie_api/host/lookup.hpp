@@ -76,6 +76,9 @@ class parallel_lookup {
     // The table holds 8-bit values in 16 bits each.
     using Entry = std::conditional_t<sizeof(Value) == 1, host::Wider<Value>, Value>;
     static_assert(host::Integer<T>, "parallel_lookup takes integer indices");
+    static_assert(std::is_same_v<Value, typename Table::slope_type> &&
+                      (host::Integer<Value> || sizeof(Value) > 1),
+                  "parallel_lookup takes a table of one type, which is no 4-bit integer or 8-bit float");
 
   public:
     TW_INLINE parallel_lookup(const Table& table, unsigned step_bits = 0)
@@ -89,10 +92,10 @@ class parallel_lookup {
     }
 
     template <unsigned Out = 0, unsigned In>
-    TW_INLINE auto fetch(const vector<T, In>& input) const {
+    TW_INLINE auto fetch(const vector<T, In>& input) {
         constexpr unsigned N = Out ? Out : In;
-        static_assert(In <= 32 && N <= In && N <= native_vector_length_v<Value>,
-                      "fetch takes at most 32 indices and returns at most 512 bits");
+        static_assert((In == 16 || In == 32) && N <= In && N <= native_vector_length_v<Value>,
+                      "fetch takes 16 or 32 indices and returns at most 512 bits");
         vector<Value, N> result(look_up<N>(input.lanes));
         const bool covers_every_index = table_.size << step_bits_ == uint64(1) << host::bits_of<T>;
         host::trace_lookup<Entry, N>(result.origin, input, table_, !covers_every_index);
@@ -146,6 +149,9 @@ class linear_approx {
                       (host::one_of<T, int16> && host::one_of<Offset, int32>) ||
                       (host::one_of<T, bfloat16> && host::one_of<Offset, float>),
                   "The device has no linear_approx for these types");
+    static_assert(
+        std::is_same_v<typename Table::slope_type, std::conditional_t<host::Floating<T>, bfloat16, Offset>>,
+        "linear_approx takes slopes of the offsets' type, or bfloat16 ones with float offsets");
 
   public:
     TW_INLINE linear_approx(const Table& table, unsigned step_bits, int bias = 0, int shift_offset = 0)
@@ -156,7 +162,7 @@ class linear_approx {
     }
 
     template <unsigned N>
-    TW_INLINE accum<Tag, N> compute(const vector<T, N>& input) const {
+    TW_INLINE accum<Tag, N> compute(const vector<T, N>& input) {
         static_assert(N <= (sizeof(T) == 1 ? 32 : 16),
                       "linear_approx takes 32 lanes of int8, or 16 of a wider type");
         accum<Tag, N> result(approximate(input.lanes));

@@ -34,10 +34,20 @@ class mask {
     constexpr bool test(unsigned i) const { return lane[i]; }
     constexpr void set(unsigned i) { lane[i] = -1; }
     constexpr void clear(unsigned i) { lane[i] = 0; }
-    constexpr uint32 to_uint32(unsigned word = 0) const { return uint32(bits_from(32 * word)); }
-    constexpr uint64 to_uint64(unsigned word = 0) const { return bits_from(64 * word); }
+    constexpr uint32 to_uint32(unsigned word) const { return uint32(bits_from(32 * word)); }
+    constexpr uint64 to_uint64(unsigned word) const { return bits_from(64 * word); }
     constexpr bool empty() const { return count() == 0; }
     constexpr bool full() const { return count() == Elems; }
+
+    constexpr uint32 to_uint32() const {
+        static_assert(Elems <= 32, "to_uint32 needs a word's index, unless the mask has at most 32 lanes");
+        return to_uint32(0);
+    }
+
+    constexpr uint64 to_uint64() const {
+        static_assert(Elems == 64, "to_uint64 needs a word's index, unless the mask has 64 lanes");
+        return to_uint64(0);
+    }
 
     constexpr unsigned count() const {
         unsigned total = 0;

@@ -98,8 +98,10 @@ class VectorInMemory : public vector<T, N> {
     [[maybe_unused]] unsigned ticket_ = 0;
 };
 
+enum class Addressing { linear, circular, random_circular };
+
 // Steps through memory a vector at a time, or an element at a time when N is 1.
-template <class T, unsigned N, bool Circular>
+template <class T, unsigned N, Addressing addressing>
 class Iterator {
     static constexpr ptrdiff_t step = N == 1 ? 1 : N * bits_of<std::remove_const_t<T>> / 8 / sizeof(T);
 
@@ -118,15 +120,13 @@ class Iterator {
     }
 
     TW_INLINE Iterator& operator+=(ptrdiff_t count) {
-        at_ += count * step;
-        if constexpr (Circular) {
-            if (size_t(at_) >= size_t(length_)) at_ = (at_ % length_ + length_) % length_;
-        }
-        return *this;
+        static_assert(addressing != Addressing::circular,
+                      "A circular iterator has only ++; use a random circular one");
+        return advance(count);
     }
 
     TW_INLINE Iterator& operator-=(ptrdiff_t count) { return *this += -count; }
-    TW_INLINE Iterator& operator++() { return *this += 1; }
+    TW_INLINE Iterator& operator++() { return advance(1); }
     TW_INLINE Iterator& operator--() { return *this -= 1; }
     TW_INLINE Iterator operator+(ptrdiff_t count) const { return Iterator(*this) += count; }
     TW_INLINE Iterator operator-(ptrdiff_t count) const { return Iterator(*this) -= count; }
@@ -148,6 +148,14 @@ class Iterator {
     }
 
   private:
+    TW_INLINE Iterator& advance(ptrdiff_t count) {
+        at_ += count * step;
+        if constexpr (addressing != Addressing::linear) {
+            if (size_t(at_) >= size_t(length_)) at_ = (at_ % length_ + length_) % length_;
+        }
+        return *this;
+    }
+
     T* start_;
     ptrdiff_t length_;
     ptrdiff_t at_;
@@ -168,10 +176,10 @@ TW_INLINE auto* first_of(Source&& source) {
 template <unsigned N, bool Const, class Source>
 TW_INLINE auto linear(Source&& source) {
     auto* first = first_of<Const>(source);
-    return Iterator<std::remove_pointer_t<decltype(first)>, N, false>(first);
+    return Iterator<std::remove_pointer_t<decltype(first)>, N, Addressing::linear>(first);
 }
 
-template <unsigned N, bool Const, class Source>
+template <unsigned N, bool Const, Addressing addressing, class Source>
 TW_INLINE auto circular(Source&& source, size_t length) {
     auto* first = first_of<Const>(source);
     using T = std::remove_pointer_t<decltype(first)>;
@@ -184,20 +192,26 @@ TW_INLINE auto circular(Source&& source, size_t length) {
         if (!length) length = std::extent_v<std::remove_reference_t<Source>>;
     }
     if (!length) twsim::fail("a circular iterator over a pointer needs a length");
-    return Iterator<T, N, true>(first, length);
+    return Iterator<T, N, addressing>(first, length);
 }
 
 }  // namespace host
 
 template <class T, unsigned N, aie_dm_resource = aie_dm_resource::none>
-using vector_iterator = host::Iterator<T, N, false>;
+using vector_iterator = host::Iterator<T, N, host::Addressing::linear>;
 template <class T, unsigned N, aie_dm_resource = aie_dm_resource::none>
-using const_vector_iterator = host::Iterator<const T, N, false>;
+using const_vector_iterator = host::Iterator<const T, N, host::Addressing::linear>;
 
 // Each family has a writable form and a constant one, such as begin_vector and cbegin_vector.
 #define TW_ITERATORS(begin, Const)                                               \
     template <class Source>                                                      \
-    TW_INLINE auto* begin(Source&& source, size_t = 0) {                         \
+    TW_INLINE auto* begin(Source&& source) {                                     \
+        static_assert(!std::is_pointer_v<std::remove_cvref_t<Source>>,           \
+                      "begin needs a length with a pointer");                    \
+        return host::first_of<Const>(source);                                    \
+    }                                                                            \
+    template <class Source>                                                      \
+    TW_INLINE auto* begin(Source&& source, size_t) {                             \
         return host::first_of<Const>(source);                                    \
     }                                                                            \
     template <unsigned N, aie_dm_resource = aie_dm_resource::none, class Source> \
@@ -208,16 +222,16 @@ using const_vector_iterator = host::Iterator<const T, N, false>;
     TW_INLINE auto begin##_restrict_vector(Source&& source) {                    \
         return host::linear<N, Const>(source);                                   \
     }                                                                            \
-    TW_CIRCULAR(begin, _circular, Const)                                         \
-    TW_CIRCULAR(begin, _random_circular, Const)
+    TW_CIRCULAR(begin, circular, Const)                                          \
+    TW_CIRCULAR(begin, random_circular, Const)
 #define TW_CIRCULAR(begin, kind, Const)                                                             \
     template <size_t Length = 0, aie_dm_resource = aie_dm_resource::none, class Source>             \
-    TW_INLINE auto begin##kind(Source&& source, size_t length = Length) {                           \
-        return host::circular<1, Const>(source, length);                                            \
+    TW_INLINE auto begin##_##kind(Source&& source, size_t length = Length) {                        \
+        return host::circular<1, Const, host::Addressing::kind>(source, length);                    \
     }                                                                                               \
     template <unsigned N, size_t Length = 0, aie_dm_resource = aie_dm_resource::none, class Source> \
-    TW_INLINE auto begin##_vector##kind(Source&& source, size_t length = Length) {                  \
-        return host::circular<N, Const>(source, length);                                            \
+    TW_INLINE auto begin##_vector_##kind(Source&& source, size_t length = Length) {                 \
+        return host::circular<N, Const, host::Addressing::kind>(source, length);                    \
     }
 TW_ITERATORS(begin, false)
 TW_ITERATORS(cbegin, true)

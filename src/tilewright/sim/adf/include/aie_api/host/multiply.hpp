@@ -12,10 +12,23 @@ inline constexpr unsigned product_steps = one_of<float, A, B>                   
                                           : bits_of<A> == 32 && bits_of<B> == 32 ? 2
                                                                                  : 1;
 
-template <class Lane, class A, class B>
+template <class Lane, class A, class B, unsigned N>
 TW_INLINE constexpr void require_product() {
-    static_assert(Floating<Lane> || sizeof(Lane) == 8 || (bits_of<A> <= 16 && bits_of<B> <= 16),
-                  "A product with a 32-bit operand needs acc64");
+    constexpr unsigned narrow = least(bits_of<A>, bits_of<B>), wide = most(bits_of<A>, bits_of<B>);
+    if constexpr (Floating<A> || Floating<B>) {
+        static_assert(std::is_same_v<A, B> || (narrow == 16 && wide == 16),
+                      "A product of floats needs both factors in one type");
+    } else if constexpr (narrow == 4) {
+        static_assert(bits_of<A> == 8 && sizeof(Lane) == 4,
+                      "4-bit lanes multiply only 8-bit ones, from the right, into acc32");
+    } else {
+        static_assert(wide <= 2 * narrow,
+                      "The device has no product of 8 by 32 bits; a plain literal has 32");
+        static_assert(wide < 32 || sizeof(Lane) == 8, "A product with a 32-bit operand needs acc64");
+        static_assert(wide > 8 || sizeof(Lane) == 4, "A product of two 8-bit operands needs acc32");
+        static_assert(!is_v2 || narrow < 32 || N <= 32,
+                      "AIE-MLv2 multiplies at most 32 lanes of 32 by 32 bits");
+    }
 }
 
 template <class Function, class Lane, class A, class B, unsigned N>
@@ -36,7 +49,7 @@ TW_LANES Lanes<Lane, N> multiplied(const Lanes<Lane, N>* start, const Lanes<A, N
 template <class Function, class Tag, class A, class B, unsigned N>
 TW_INLINE accum<Tag, N> multiply(const accum<Tag, N>* start, const vector<A, N>& a, const vector<B, N>& b) {
     using Lane = typename Tag::lane;
-    require_product<Lane, A, B>();
+    require_product<Lane, A, B, N>();
     accum<Tag, N> result(multiplied<Function, Lane>(start ? &start->lanes : nullptr, a.lanes, b.lanes));
     if (start) alias(result.origin, start->origin);
     trace<mac_of<Lane>, ceil_div(N, lanes_per_addition<Lane>), product_steps<Lane, A, B>>(
@@ -60,9 +73,12 @@ TW_INLINE vector<T, N> operand(const ElementReference<T, Elems>& element) {
     return broadcast<T, N>(element.get());
 }
 
+template <class A>
+concept Sized = requires { A::size(); };
+
 template <class A, class B>
 constexpr unsigned lanes_of() {
-    if constexpr (requires { A::size(); }) {
+    if constexpr (Sized<A>) {
         return A::size();
     } else {
         return B::size();
@@ -77,42 +93,60 @@ TW_INLINE accum<Tag, N> accumulate(const accum<Tag, N>& sums, const vector<A, N>
     return multiply<Function>(&sums, a, b);
 }
 
-template <class A, class B>
-concept Factors = (requires { A::size(); } || requires { B::size(); });
+// The lanes that an operand stands for.
+template <unsigned N, class Operand>
+using LaneOf = typename std::remove_cvref_t<decltype(operand<N>(std::declval<Operand>()))>::value_type;
 
-template <class Function, class Tag, class A, class B, unsigned N>
-TW_INLINE auto product(const vector<A, N>& a, const vector<B, N>& b) {
-    return multiply<Function, TagFor<Tag, A, B>, A, B, N>(nullptr, a, b);
+// Two gaps in AMD's overloads for a scalar factor and acc64.
+template <class Tag, unsigned N, class A, class B>
+TW_INLINE constexpr void require_scalar_factor() {
+    if constexpr (sizeof(typename Tag::lane) == 8 && !(Sized<A> && Sized<B>)) {
+        constexpr unsigned left = bits_of<LaneOf<N, A>>, right = bits_of<LaneOf<N, B>>;
+        static_assert(!(Sized<A> && left == 8),
+                      "An 8-bit vector times a scalar needs acc32; unpack it first");
+        static_assert(is_v2 || N >= 16 || left + right > 32,
+                      "On AIE-ML, 16 bits times a scalar into acc64 needs 16 lanes");
+    }
+}
+
+// `Named` is the caller's tag, if there is one.
+template <class Function, class Named, class A, class B>
+TW_INLINE auto product(const A& a, const B& b) {
+    static_assert(!std::is_same_v<Named, accauto>, "mul does not take accauto; leave the tag out");
+    constexpr unsigned N = lanes_of<A, B>();
+    using Tag = std::conditional_t<AccumulatorTag<Named>, Named, DefaultTag<LaneOf<N, A>, LaneOf<N, B>>>;
+    require_scalar_factor<Tag, N, A, B>();
+    return multiply<Function, Tag, LaneOf<N, A>, LaneOf<N, B>, N>(nullptr, operand<N>(a), operand<N>(b));
 }
 
 }  // namespace host
 
 // Either factor may be a scalar.
-template <class Tag = accauto, class A, class B>
-    requires host::Factors<A, B>
+template <class Tag = void, class A, class B>
+    requires(host::Sized<A> || host::Sized<B>)
 TW_INLINE auto mul(const A& a, const B& b) {
-    constexpr unsigned N = host::lanes_of<A, B>();
-    return host::product<host::Add, Tag>(host::operand<N>(a), host::operand<N>(b));
+    return host::product<host::Add, Tag>(a, b);
 }
 
-template <class Tag = accauto, class A, class B>
-    requires host::Factors<A, B>
+template <class Tag = void, class A, class B>
+    requires(host::Sized<A> || host::Sized<B>)
 TW_INLINE auto negmul(const A& a, const B& b) {
-    constexpr unsigned N = host::lanes_of<A, B>();
-    return host::product<host::Subtract, Tag>(host::operand<N>(a), host::operand<N>(b));
+    return host::product<host::Subtract, Tag>(a, b);
 }
 
 template <class Tag, unsigned N, class A, class B>
 TW_INLINE accum<Tag, N> mac(const accum<Tag, N>& acc, const A& a, const B& b) {
+    host::require_scalar_factor<Tag, N, A, B>();
     return host::accumulate<host::Add>(acc, host::operand<N>(a), host::operand<N>(b));
 }
 
 template <class Tag, unsigned N, class A, class B>
 TW_INLINE accum<Tag, N> msc(const accum<Tag, N>& acc, const A& a, const B& b) {
+    host::require_scalar_factor<Tag, N, A, B>();
     return host::accumulate<host::Subtract>(acc, host::operand<N>(a), host::operand<N>(b));
 }
 
-template <class Tag = accauto, class T, unsigned N>
+template <class Tag = void, class T, unsigned N>
 TW_INLINE auto mul_square(const vector<T, N>& v) {
     return mul<Tag>(v, v);
 }

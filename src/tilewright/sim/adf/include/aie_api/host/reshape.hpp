@@ -10,6 +10,8 @@ namespace host {
 
 template <class T, unsigned N, class Low, class High>
 TW_INLINE vector<T, N> shuffle(const Low& low, const High& high, unsigned first) {
+    // AMD's API compiles the wider ones, and leaves their lanes undefined.
+    static_assert(N * bits_of<T> <= register_pair_bits, "A shuffle takes at most 1024 bits");
     vector<T, N> result(window(low.lanes, high.lanes, first));
     trace<Op::move, steps(result.bits()), 1, Share::whole>(result.origin, low.origin, high.origin);
     return result;
@@ -95,6 +97,7 @@ TW_INLINE std::pair<vector<T, N>, vector<T, N>> interleave_unzip(const vector<T,
 // The vector holds a row-major matrix of `rows` x `columns`.
 template <class T, unsigned N>
 TW_INLINE vector<T, N> transpose(const vector<T, N>& v, unsigned rows, unsigned columns) {
+    static_assert(N * host::bits_of<T> <= host::register_pair_bits, "transpose takes at most 1024 bits");
     vector<T, N> result(host::transposed(v.lanes, rows, columns));
     // One shuffle transposes a register; across registers each needs a second.
     constexpr unsigned registers = host::steps(result.bits());

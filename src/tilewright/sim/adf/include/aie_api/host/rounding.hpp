@@ -195,15 +195,6 @@ TW_LANES Lanes<Lane, N> ups(const Lanes<T, N>& from, int shift) {
 
 template <class To, class From, unsigned N>
 TW_LANES Lanes<To, N> packed(const Lanes<From, N>& from) {
-    if constexpr (TILEWRIGHT_CHECKED && has_sign<To> != has_sign<From> && bits_of<From> <= 16) {
-        // The instruction has one sign flag for both sides.
-        for (unsigned i = 0; twsim::modes.saturation && i < N; ++i) {
-            if (from.get(i) >> (bits_of<From> - 1)) {
-                twsim::fail("pack saturates %d to a type of the other signedness, which is not documented",
-                            int(from.get(i)));
-            }
-        }
-    }
     return narrowed<To>(from, twsim::modes.saturation);
 }
 

@@ -4,6 +4,25 @@
 #include "mmul.hpp"
 
 namespace aie {
+namespace host {
+
+template <class Lane, class Coeff, class Data>
+inline constexpr bool slides =
+    Floating<Lane>      ? std::is_same_v<Coeff, Data>
+    : sizeof(Lane) == 4 ? bits_of<Coeff> == bits_of<Data> && (bits_of<Data> == 8 || bits_of<Data> == 16)
+                        : bits_of<Coeff> >= 16 && bits_of<Data> >= 16;
+
+constexpr bool has_steps(int coeff, int x, int y) {
+    return (coeff == 1 || coeff == 2) && (x == 1 || x == 2) && x == y;
+}
+
+template <class Lane, class Coeff, class Data>
+constexpr bool has_channels(unsigned outputs, unsigned channels) {
+    if (one_of<Lane, int32>) return sizeof(Data) == 1 && (channels == 4 || channels == 8);
+    return is_v2 && one_of<Lane, int64> && sizeof(Coeff) + sizeof(Data) == 4 && outputs == 4 && channels == 8;
+}
+
+}  // namespace host
 
 // Output o of channel c sums, over the points p, coefficient (start + p * CoeffStep) of that channel times
 // its sample (start + o * DataStepY + p * DataStepX). Indices wrap around their vectors.
@@ -12,9 +31,23 @@ template <unsigned Outputs, unsigned Channels, unsigned Points, int CoeffStep, i
 class sliding_mul_ch_ops {
     using ChosenTag = host::TagFor<Tag, Coeff, Data>;
     using Lane = typename ChosenTag::lane;
+    static constexpr unsigned Lanes = Outputs * Channels;
+
+    static_assert(host::slides<Lane, Coeff, Data>, "The device has no sliding multiply of these types");
+    static_assert(host::has_steps(CoeffStep, DataStepX, DataStepY) ||
+                      (!host::is_v2 && sizeof(Lane) == 8 && sizeof(Coeff) + sizeof(Data) == 4 &&
+                       CoeffStep == 1 && DataStepX == 16 && DataStepY == 1),
+                  "A sliding multiply steps by 1 or 2, and by the same in both directions of its data");
+    static_assert(sizeof(Lane) == 4 || Channels > 1 || Points % (DataStepX == 16 ? 2 : 4) == 0 ||
+                      (host::is_v2 && sizeof(Coeff) + sizeof(Data) > 4),
+                  "A sliding multiply into acc64 takes its points in fours");
+    static_assert(Channels == 1 || host::has_channels<Lane, Coeff, Data>(Outputs, Channels),
+                  "sliding_mul_ch takes 4 or 8 channels of bytes, or on AIE-MLv2 4 outputs of 8 16-bit "
+                  "channels into acc64");
+    static_assert(!host::is_v2 || !host::one_of<Data, float, float16> || Lanes <= 32,
+                  "A sliding multiply of float or float16 gives at most 32 lanes");
 
   public:
-    static constexpr unsigned Lanes = Outputs * Channels;
     static constexpr unsigned lanes = Lanes, points = Points;
     using accum_type = accum<ChosenTag, Lanes>;
 
@@ -29,9 +62,6 @@ class sliding_mul_ch_ops {
                                     unsigned coeff_start, const vector<Data, ND>& data, unsigned data_start) {
         static_assert(NC * host::bits_of<Coeff> <= 512 && ND * host::bits_of<Data> <= 1024,
                       "A sliding multiply takes at most 512 bits of coefficients and 1024 of data");
-        static_assert(Channels == 1 || (host::bits_of<Coeff> == 8 && host::bits_of<Data> == 8) || host::is_v2,
-                      "AIE-ML has sliding_mul_ch only for 8-bit operands");
-        host::require_product<Lane, Coeff, Data>();
         accum_type result(slide(acc.lanes, coeff.lanes, coeff_start, data.lanes, data_start));
 
         // Each instruction covers a few points, and needs its window of samples shifted into place.

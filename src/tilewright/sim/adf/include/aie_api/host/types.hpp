@@ -1,6 +1,7 @@
 // Element types, accumulator tags and the compiler directives of AI Engine source code.
 #pragma once
 
+#include <concepts>
 #include <limits>
 #include <type_traits>
 #include <utility>
@@ -85,6 +86,14 @@ struct SmallFloat {
     constexpr SmallFloat& operator-=(float other) { return *this = float(*this) - other; }
     constexpr SmallFloat& operator*=(float other) { return *this = float(*this) * other; }
     constexpr SmallFloat& operator/=(float other) { return *this = float(*this) / other; }
+
+    // Arithmetic keeps the type, so its result can meet a vector. The templates leave mixed operands to
+    // float.
+    constexpr SmallFloat operator-() const { return from_bits(bits ^ sign); }
+    constexpr SmallFloat operator+(std::same_as<SmallFloat> auto b) const { return SmallFloat(*this) += b; }
+    constexpr SmallFloat operator-(std::same_as<SmallFloat> auto b) const { return SmallFloat(*this) -= b; }
+    constexpr SmallFloat operator*(std::same_as<SmallFloat> auto b) const { return SmallFloat(*this) *= b; }
+    constexpr SmallFloat operator/(std::same_as<SmallFloat> auto b) const { return SmallFloat(*this) /= b; }
 
     // A float's magnitude as a code of this format, scaled by 2^32 so that it can still be rounded.
     static constexpr uint64 unrounded(uint32 magnitude) {
@@ -208,6 +217,9 @@ struct tile {
     void set_saturation(saturation_mode mode) const { aie::set_saturation(mode); }
     rounding_mode get_rounding() const { return aie::get_rounding(); }
     saturation_mode get_saturation() const { return aie::get_saturation(); }
+
+  private:
+    tile() {}
 };
 
 namespace host {
@@ -229,6 +241,9 @@ concept AccumulatorTag = requires { typename Tag::lane; };
 
 template <class T>
 inline constexpr unsigned bits_of = FourBit<T> ? 4 : 8 * sizeof(T);
+
+// Two vector registers. Wider vectors have only the operations that work on one register at a time.
+inline constexpr unsigned register_pair_bits = 1024;
 
 template <class T>
 inline constexpr bool has_sign = !one_of<T, uint4, uint8, uint16, uint32, uint64>;

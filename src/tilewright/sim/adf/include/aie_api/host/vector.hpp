@@ -99,6 +99,11 @@ TW_INLINE V broadcast_to(T value) {
     return result;
 }
 
+// Widths that one pack or unpack instruction joins share its sign flag. Others pass through an accumulator.
+template <class Narrow, class Wide>
+inline constexpr bool keeps_sign =
+    bits_of<Wide> > 16 || bits_of<Wide> != 2 * bits_of<Narrow> || has_sign<Narrow> == has_sign<Wide>;
+
 template <class T, unsigned Elems>
 class ElementReference {
   public:
@@ -123,6 +128,23 @@ class ElementReference {
     vector<T, Elems>& parent_;
     unsigned lane_;
 };
+
+// A scalar operand of a lane-by-lane function. AMD's API converts none, not even the literal 0.
+template <class T>
+struct Exactly {
+    T value;
+
+    template <std::convertible_to<T> Given>
+    TW_INLINE Exactly(const Given& given) : value(T(given)) {
+        static_assert(std::is_same_v<Given, T>, "A scalar must have the type of the vector's lanes; cast it");
+    }
+
+    template <unsigned Elems>
+    TW_INLINE Exactly(const ElementReference<T, Elems>& element) : value(element.get()) {}
+};
+
+template <class T>
+using Scalar = std::type_identity_t<Exactly<T>>;
 
 }  // namespace host
 
@@ -172,7 +194,10 @@ class vector {
         (set(T(rest), lane++), ...);
     }
 
-    TW_INLINE vector to_native() const { return *this; }
+    TW_INLINE vector to_native() const {
+        static_assert(bits() <= host::register_pair_bits, "No native vector has more than 1024 bits");
+        return *this;
+    }
 
     template <class To>
     TW_INLINE auto cast_to() const {
@@ -247,6 +272,7 @@ class vector {
     TW_INLINE vector<To, Elems> unpack() const {
         static_assert(is_integral() && is_real() && host::Integer<To> && host::bits_of<To> > type_bits(),
                       "unpack widens integers");
+        static_assert(host::keeps_sign<T, To>, "unpack cannot change signedness; use cast_to");
         vector<To, Elems> result(host::unpacked<To>(lanes));
         constexpr unsigned count = host::steps(result.bits(), 2 * host::port_bits);
         if constexpr (host::bits_of<To> <= 16) {
@@ -261,6 +287,7 @@ class vector {
     TW_INLINE vector<To, Elems> pack() const {
         static_assert(host::Integer<T> && !host::Floating<To> && host::bits_of<To> < type_bits(),
                       "pack narrows integers");
+        static_assert(host::keeps_sign<To, T>, "pack cannot change signedness; use cast_to");
         vector<To, Elems> result(host::packed<To>(lanes));
         if constexpr (type_bits() <= 16) {
             host::trace<host::Op::pack, host::steps(bits(), 2 * host::port_bits)>(result.origin, origin);
@@ -289,7 +316,8 @@ class vector {
     }
 
     template <aie_dm_resource = aie_dm_resource::none>
-    TW_INLINE void load_unaligned(const T* from, [[maybe_unused]] unsigned aligned_elems = 1) {
+    TW_INLINE void load_unaligned(const T* from, [[maybe_unused]] unsigned aligned_elems) {
+        static_assert(bits() <= host::register_pair_bits, "An unaligned load takes at most 1024 bits");
 #if TILEWRIGHT_CHECKED
         twsim::trace_unaligned_load(origin.part, from, bytes(), vector_ldst_align_v<T, Elems>,
                                     host::ceil_div(aligned_elems * type_bits(), 8));
@@ -298,7 +326,7 @@ class vector {
     }
 
     template <aie_dm_resource = aie_dm_resource::none>
-    TW_INLINE void store_unaligned(T* to, [[maybe_unused]] unsigned aligned_elems = 1) const {
+    TW_INLINE void store_unaligned(T* to, [[maybe_unused]] unsigned aligned_elems) const {
 #if TILEWRIGHT_CHECKED
         twsim::trace_unaligned_store(origin.part, to, bytes(), vector_ldst_align_v<T, Elems>,
                                      host::ceil_div(aligned_elems * type_bits(), 8));
@@ -319,6 +347,7 @@ TW_INLINE vector<T, Elems> zeros() {
 
 template <class T, unsigned N, class... Rest>
 TW_INLINE auto concat(const vector<T, N>& first, const Rest&... rest) {
+    static_assert(sizeof...(Rest) > 0, "concat takes two vectors or more");
     vector<T, N * (1 + sizeof...(Rest))> result;
     unsigned index = 0;
     result.insert(index++, first);
