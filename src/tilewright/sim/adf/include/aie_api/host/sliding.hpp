@@ -34,6 +34,8 @@ class sliding_mul_ch_ops {
     static constexpr unsigned Lanes = Outputs * Channels;
 
     static_assert(host::slides<Lane, Coeff, Data>, "The device has no sliding multiply of these types");
+    static_assert(host::is_v2 || !host::one_of<uint32, Coeff, Data> || host::one_of<int32, Coeff, Data>,
+                  "On AIE-ML, a sliding multiply takes uint32 only beside int32");
     static_assert(host::has_steps(CoeffStep, DataStepX, DataStepY) ||
                       (!host::is_v2 && sizeof(Lane) == 8 && sizeof(Coeff) + sizeof(Data) == 4 &&
                        CoeffStep == 1 && DataStepX == 16 && DataStepY == 1),
