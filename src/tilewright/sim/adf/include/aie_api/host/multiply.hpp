@@ -73,9 +73,6 @@ TW_INLINE vector<T, N> operand(const ElementReference<T, Elems>& element) {
     return broadcast<T, N>(element.get());
 }
 
-template <class A>
-concept Sized = requires { A::size(); };
-
 template <class A, class B>
 constexpr unsigned lanes_of() {
     if constexpr (Sized<A>) {

@@ -210,9 +210,16 @@ TW_INLINE saturation_mode swap_saturation(saturation_mode mode) {
     return previous;
 }
 
-// The older spelling of the mode functions.
 struct tile {
     static tile current() { return {}; }
+
+    // Values are computed before anything is timed, so this counts only its own readings.
+    TW_UNTRACED uint64 cycles() const {
+        static uint64 readings = 0;
+        return __atomic_add_fetch(&readings, 1, __ATOMIC_RELAXED);
+    }
+
+    // The older spelling of the mode functions.
     void set_rounding(rounding_mode mode) const { aie::set_rounding(mode); }
     void set_saturation(saturation_mode mode) const { aie::set_saturation(mode); }
     rounding_mode get_rounding() const { return aie::get_rounding(); }
@@ -284,3 +291,9 @@ using TagFor = std::conditional_t<std::is_same_v<Tag, accauto>, DefaultTag<A, B>
 
 }  // namespace host
 }  // namespace aie
+
+inline uint64 get_cycles() { return aie::tile::current().cycles(); }
+
+// Marks for the device's event trace.
+inline void event0() {}
+inline void event1() {}

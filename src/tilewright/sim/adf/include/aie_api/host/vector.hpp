@@ -12,6 +12,10 @@ class vector;
 
 namespace host {
 
+// A vector or an accumulator, as against a scalar.
+template <class A>
+concept Sized = requires { A::size(); };
+
 // What a kernel finds in lanes that it never set. It is the same in both modes, and unlikely to pass for
 // data.
 inline constexpr uint8 undefined_byte = 0x5a;
