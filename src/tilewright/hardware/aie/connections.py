@@ -75,11 +75,8 @@ def _empty_nodes(netlist: Netlist) -> _Faults:
                     yield kernel.name, f"{title}[{index}] has no size: it needs dimensions()"
     for buffer in netlist.shared_buffers:
         volumes = [buffer.volume_bytes(access) for access in (*buffer.inputs, *buffer.outputs)]
-        if min(buffer.repetitions, buffer.buffers, len(buffer.inputs), len(buffer.outputs), *volumes) < 1:
-            yield (
-                buffer.name,
-                "it needs a repetition, a buffer, an input and an output, and each port must move data",
-            )
+        if min(buffer.repetitions, buffer.buffers, len(buffer.outputs), *volumes) < 1:
+            yield buffer.name, "it needs a repetition, a buffer and an output, and each port must move data"
     for external in netlist.external_buffers:
         if min(map(external.volume_bytes, (*external.inputs, *external.outputs)), default=0) < 1:
             yield external.name, "it needs a port, and each port must move data"

@@ -90,6 +90,8 @@ class Port:
     tilings: tuple[Tiling, ...] = ()
     margin: int = 0
     circular: bool = False
+    uses: int = 0
+    """How often an asynchronous buffer is acquired in a graph iteration, if `async_repetition` says."""
 
     @property
     def in_memory(self) -> bool:
@@ -175,7 +177,10 @@ class TiledBuffer:
 
 @dataclass(frozen=True)
 class SharedBuffer(TiledBuffer):
-    """A buffer in a memory tile. Every input fills its part; only then do the outputs read."""
+    """A buffer in a memory tile. Every input fills its part; only then do the outputs read.
+
+    With no inputs it is read-only: the host writes it once, and each repetition only reads.
+    """
 
     buffers: int = 1
     repetitions: int = 1
@@ -462,7 +467,7 @@ def by_tile(kernels: Iterable[Kernel], tiles: Mapping[str, Tile]) -> dict[Tile, 
 
 
 def _bytes_per_iteration(kernel: Kernel, port: Port) -> int | None:
-    return port.volume_bytes * kernel.repetitions if port.is_counted else None
+    return port.volume_bytes * (kernel.repetitions if port.is_counted else port.uses) or None
 
 
 def _link_order(link: Link) -> tuple[str, int, str, int]:

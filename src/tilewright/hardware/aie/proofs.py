@@ -41,7 +41,7 @@ def _written_once(netlist: Netlist) -> Proof:
 
 def _filled_by_dma(netlist: Netlist) -> Iterator[tuple[str, str, int, _Walks, _Walks]]:
     buffers: tuple[TiledBuffer, ...] = (*netlist.shared_buffers, *netlist.spills)
-    for buffer in buffers:
+    for buffer in (each for each in buffers if each.inputs):
         writes, reads = (tuple(each.tilings for each in side) for side in (buffer.inputs, buffer.outputs))
         yield buffer.name, "", buffer.elements, writes, reads
     for kernel in netlist.kernels:

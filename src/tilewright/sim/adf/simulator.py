@@ -111,8 +111,8 @@ class Simulator:
         for name in self._numbers:
             self._call(self._library.twsim_rename, name, np.frombuffer(name.encode(), np.uint8))
 
-    def update(self, parameter: Endpoint, values: NDArray[Any]) -> None:
-        """Write a run-time parameter."""
+    def update(self, parameter: Endpoint | str, values: NDArray[Any]) -> None:
+        """Write a run-time parameter or, by its name, a read-only shared buffer."""
         self._call(self._library.twsim_update, parameter, np.ascontiguousarray(values))
 
     def run(

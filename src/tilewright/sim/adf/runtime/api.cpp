@@ -152,6 +152,10 @@ void shared_buffer_base::make(twsim::Element element, const std::vector<uint32_t
     attach(add_buffer(Role::shared_buffer, element, shape, inputs, outputs));
 }
 
+void shared_buffer_base::set_contents(const void* values, size_t bytes) const {
+    twsim::write_contents(node(), values, bytes);
+}
+
 void external_buffer_base::make(twsim::Element element, const std::vector<uint32_t>& shape, uint32_t inputs,
                                 uint32_t outputs) {
     attach(add_buffer(Role::external_buffer, element, shape, inputs, outputs));
@@ -190,6 +194,12 @@ int& stack_size(const kernel& k) { return k.node().stack_bytes; }
 int& heap_size(const kernel& k) { return k.node().heap_bytes; }
 int& repetition_count(const kernel& k) { return k.node().repetitions; }
 int& repetition_count(const shared_buffer_base& buffer) { return buffer.node().repetitions; }
+int& async_repetition(const port_base& port) {
+    Pin& pin = pin_of_a_node(port, "async_repetition");
+    if (pin.type.kind != Kind::buffer || !pin.type.asynchronous)
+        fail("async_repetition() needs an asynchronous buffer port");
+    return pin.uses;
+}
 int& num_buffers(const shared_buffer_base& buffer) { return buffer.node().buffers; }
 int& fifo_depth(const net& connection) { return connection.wire->fifo_depth; }
 std::vector<uint32_t>& dimensions(const port_base& port) {

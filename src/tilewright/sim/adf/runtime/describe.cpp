@@ -72,7 +72,8 @@ std::string port_json(const Pin* pin) {
         .raw("locations", list(spots_of(pin->place), location_json))
         .raw("tilings", list(pin->access.tilings, tiling_json))
         .number("margin", pin->type.margin)
-        .flag("circular", pin->type.circular);
+        .flag("circular", pin->type.circular)
+        .number("uses", pin->uses);
 }
 
 std::string kernel_json(const Node* node) {

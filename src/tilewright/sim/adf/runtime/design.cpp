@@ -163,4 +163,16 @@ void write_parameter(Pin& parameter, const void* values, size_t bytes) {
     parameter.fresh = true;
 }
 
+void write_contents(Node& buffer, const void* values, size_t bytes) {
+    if (!buffer.inputs().empty()) {
+        throw Fault{"only a shared buffer with no inputs can be given its contents", buffer.name};
+    }
+    if (bytes != buffer.buffer_bytes()) {
+        throw Fault{format("a shared buffer of %zu bytes is given %zu", buffer.buffer_bytes(), bytes),
+                    buffer.name};
+    }
+    const char* first = static_cast<const char*>(values);
+    buffer.contents.assign(first, first + bytes);
+}
+
 }  // namespace twsim

@@ -27,6 +27,7 @@ struct Pin {
     unsigned index = 0;
     Parameter type = {Kind::stream, Side::in, {"", 8}};
     int buffers = 2;
+    int uses = 0;  // From async_repetition.
     std::vector<uint32_t> dimensions;
     adf::access_pattern access;
     adf::location_constraint place;
@@ -78,6 +79,7 @@ struct Node {
     std::vector<uint32_t> shape;
     int buffers = 1;
     const char* address = nullptr;  // From setAddress.
+    Bytes contents;                 // Of a read-only shared buffer.
 
     // A PLIO's.
     int bits = 0;
@@ -132,5 +134,6 @@ void check_locations(const Design& design);
 std::vector<Pin*> parameters_behind(Design& design, Pin& port);
 
 void write_parameter(Pin& parameter, const void* values, size_t bytes);
+void write_contents(Node& shared_buffer, const void* values, size_t bytes);
 
 }  // namespace twsim

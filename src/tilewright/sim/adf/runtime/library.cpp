@@ -71,8 +71,11 @@ TW_EXPORT const char* twsim_rename(Session* session, const Slot* slot) {
 }
 
 TW_EXPORT const char* twsim_update(Session* session, const Slot* slot) {
-    return guarded(
-        [&] { write_parameter(*node_at(*session, *slot).inputs().at(slot->port), slot->data, slot->bytes); });
+    return guarded([&] {
+        Node& node = node_at(*session, *slot);
+        if (node.role == Role::shared_buffer) return write_contents(node, slot->data, slot->bytes);
+        write_parameter(*node.inputs().at(slot->port), slot->data, slot->bytes);
+    });
 }
 
 namespace {

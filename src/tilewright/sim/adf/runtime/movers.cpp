@@ -9,12 +9,10 @@
 namespace twsim {
 
 SharedBuffer::SharedBuffer(const Node& node) : node_(node) {
-    if (node.inputs().empty() || node.outputs().empty()) {
-        throw Fault{"a shared buffer needs an input and an output", node.name};
-    }
+    if (node.outputs().empty()) throw Fault{"a shared buffer needs an output", node.name};
     for (const Pin* pin : node.inputs()) writes_.emplace_back(*pin);
     for (const Pin* pin : node.outputs()) reads_.emplace_back(*pin);
-    memory_.resize(node.inputs()[0]->bytes());
+    memory_.resize(node.inputs().empty() ? 0 : node.buffer_bytes());
     fill_fresh(memory_.data(), memory_.size());
 }
 
@@ -25,7 +23,7 @@ bool SharedBuffer::can_fill() const {
     for (size_t port = 0; port < outputs.size(); ++port) {
         if (outputs[port]->space() < reads_[port].volume()) return false;
     }
-    return !finished();
+    return !finished() && !contents().empty();
 }
 
 // The outputs are all gathered at once, but on the device a buffer stays taken until the last is sent.
@@ -45,15 +43,16 @@ bool SharedBuffer::step(Wakes& wakes) {
         }
         if (!can_fill()) return filled_ + emptied_ != before;
         for (size_t port = 0; port < inputs.size(); ++port) inputs[port]->read(writes_[port], memory_.data());
-        if (record) record->insert(record->end(), memory_.begin(), memory_.end());
+        if (record) record->insert(record->end(), contents().begin(), contents().end());
         for (size_t port = 0; port < outputs.size(); ++port)
-            outputs[port]->write(reads_[port], memory_.data(), wakes);
+            outputs[port]->write(reads_[port], contents().data(), wakes);
         ++filled_;
     }
 }
 
 Wait SharedBuffer::waiting() const {
     if (finished()) return {node_.name, node_.name + " has finished all its repetitions"};
+    if (contents().empty()) return {node_.name, "the read-only buffer " + node_.name + " is never written"};
     if (filled_ - emptied_ >= uint64_t(node_.buffers)) return still_reading()->wait_for_space();
     for (size_t port = 0; port < inputs.size(); ++port) {
         if (inputs[port]->available() < writes_[port].volume())

@@ -20,6 +20,7 @@ class SharedBuffer final : public Actor {
     Bytes* record = nullptr;
 
   private:
+    const Bytes& contents() const { return inputs.empty() ? node_.contents : memory_; }
     bool can_fill() const;
     const Channel* still_reading() const;
 

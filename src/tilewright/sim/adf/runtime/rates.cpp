@@ -25,14 +25,27 @@ size_t volume_per_firing(const Pin& pin) {
     return pin.type.kind == Kind::buffer && !pin.type.asynchronous ? pin.volume() : 0;
 }
 
+// The writer of the link that the pin is on, and then its readers.
+std::vector<const Pin*> ends_of_link(const Pin& pin) {
+    const Pin* source = pin.source ? pin.source : &pin;
+    std::vector<const Pin*> ends = {source};
+    for (const Wire& wire : source->sinks) ends.push_back(wire.to);
+    return ends;
+}
+
+// An asynchronous port that states its uses fixes the volume of a whole iteration.
+void follow_stated_uses(const Pin& pin) {
+    for (const Pin* end : ends_of_link(pin)) {
+        size_t total = pin.uses * pin.volume(), theirs = volume_per_firing(*end);
+        if (theirs && !end->node->repetitions && total % theirs == 0) end->node->repetitions = total / theirs;
+    }
+}
+
 void spread(Node& node, Rate rate, std::map<Node*, Rate>& rates) {
     if (!rates.try_emplace(&node, rate).second) return;
     for (const auto& side : node.pins) {
         for (const Pin* pin : side) {
-            const Pin* source = pin->source ? pin->source : pin;
-            std::vector<const Pin*> ends = {source};
-            for (const Wire& wire : source->sinks) ends.push_back(wire.to);
-            for (const Pin* end : ends) {
+            for (const Pin* end : ends_of_link(*pin)) {
                 size_t ours = volume_per_firing(*pin), theirs = volume_per_firing(*end);
                 if (ours && theirs) spread(*end->node, rate.times(ours, theirs), rates);
             }
@@ -43,6 +56,9 @@ void spread(Node& node, Rate rate, std::map<Node*, Rate>& rates) {
 }  // namespace
 
 void infer_repetitions(Design& design) {
+    for (const Pin& pin : design.pins) {
+        if (pin.uses > 0) follow_stated_uses(pin);
+    }
     for (Node& first : design.nodes) {
         if (first.repetitions) continue;
         std::map<Node*, Rate> rates;

@@ -18,6 +18,7 @@ int& stack_size(const kernel& k);
 int& heap_size(const kernel& k);
 int& repetition_count(const kernel& k);
 int& repetition_count(const shared_buffer_base& buffer);
+int& async_repetition(const port_base& port);
 int& num_buffers(const shared_buffer_base& buffer);
 int& fifo_depth(const net& connection);
 std::vector<uint32_t>& dimensions(const port_base& port);
@@ -39,6 +40,19 @@ template <class Direction>
 port<Direction>& sync(port<Direction>& parameter) {
     set_asynchronous(parameter, false);
     return parameter;
+}
+
+template <class T>
+struct initial_contents {
+    void operator=(const std::vector<T>& values) const {
+        buffer.set_contents(values.data(), values.size() * sizeof(T));
+    }
+    const shared_buffer_base& buffer;
+};
+
+template <class T>
+initial_contents<T> initial_value(const shared_buffer<T>& buffer) {
+    return {buffer};
 }
 
 // ---- Access patterns ----

@@ -3,6 +3,7 @@
 
 #include <stdint.h>
 
+#include <concepts>
 #include <string>
 #include <type_traits>
 #include <vector>
@@ -91,7 +92,11 @@ class kernel : public node_base {
     kernel(void (*register_class)(), const char* mangled_constructor, size_t bytes, twsim::Factory* factory);
 };
 
+// One with no inputs is read-only: the host gives it its contents, which stay.
 class shared_buffer_base : public node_base {
+  public:
+    void set_contents(const void* values, size_t bytes) const;
+
   protected:
     void make(twsim::Element element, const std::vector<uint32_t>& shape, uint32_t inputs, uint32_t outputs);
 };
@@ -100,6 +105,11 @@ template <class T>
 class shared_buffer : public shared_buffer_base {
   public:
     static shared_buffer create(const std::vector<uint32_t>& shape, uint32_t inputs, uint32_t outputs);
+
+    // A template, so that a list of one size is not ambiguous.
+    static shared_buffer create(std::integral auto size, uint32_t inputs, uint32_t outputs) {
+        return create({uint32_t(size)}, inputs, outputs);
+    }
 };
 
 enum plio_type { plio_32_bits = 32, plio_64_bits = 64, plio_128_bits = 128 };
@@ -182,6 +192,12 @@ class graph {
     template <class T>
     return_code update(const input_port& port, const T* values, size_t count) {
         return write_parameter(port, values, count * sizeof(T));
+    }
+
+    template <class T>
+    return_code update(const shared_buffer_base& buffer, const T* values, size_t count) {
+        buffer.set_contents(values, count * sizeof(T));
+        return ok;
     }
 
     template <class T>

@@ -77,9 +77,9 @@ template <class T>
 struct input_stream : twsim::Fifo<T, twsim::Kind::stream, twsim::Side::in> {};
 template <class T>
 struct output_stream : twsim::Fifo<T, twsim::Kind::stream, twsim::Side::out> {};
-template <class T>
+template <class T, class = void>
 struct input_cascade : twsim::Fifo<T, twsim::Kind::cascade, twsim::Side::in> {};
-template <class T>
+template <class T, class = void>
 struct output_cascade : twsim::Fifo<T, twsim::Kind::cascade, twsim::Side::out> {};
 
 namespace twsim {
