@@ -5,6 +5,7 @@ import pytest
 from onnx import TensorProto, helper
 
 from support.canonical import matches_onnxruntime, op_names
+from support.compiled import assert_compiles, compiles_as_onnxruntime
 from support.onnx_models import Model
 from tilewright import frontends, passes
 from tilewright.errors import Refusal
@@ -135,6 +136,27 @@ def branching(condition):
 def test_a_branch_on_a_shape_is_resolved(batch, name):
     model = branching(lambda m, x: m.Equal(m.Gather(m.Shape(x), 0), 1))
     assert op_names(matches_onnxruntime(model, batch=batch)) == [name]
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_branch_on_the_data_selects_between_both_results(sign):
+    model = branching(lambda m, x: m.Less(m.ReduceSum(x, keepdims=0), 0.0))
+    compiles_as_onnxruntime(model, {"x": np.float32([[1, 2, -1]]) * sign})
+
+
+@pytest.mark.parametrize("op_type", ["Elu", "Selu", "Celu"])
+def test_exponential_units_keep_their_precision_near_zero(op_type):
+    x = np.float32([[-1e-5, -3e-6, 2e-6, -1e-7]])
+    scale, alpha = (1.0507010, 1.6732632) if op_type == "Selu" else (1, 1)
+    expected = np.float32(scale * np.where(x > 0, x, alpha * np.expm1(x)))
+    assert_compiles(frontends.read_model(one(op_type, x.shape)), [x], [expected])
+
+
+@pytest.mark.parametrize(
+    ("shape", "kernel"), [([1, 2, 4, 5, 3], [3, 2, 2, 3, 1]), ([1, 1, 900], [4, 1, 512])]
+)
+def test_volumes_and_long_kernels_reach_both_targets(shape, kernel):
+    compiles_as_onnxruntime(one("Conv", shape, normal(*kernel), strides=[2] * (len(shape) - 2)))
 
 
 def test_a_loop_over_a_linear_recurrence_becomes_a_scan():
