@@ -13,6 +13,18 @@ class Model:
             version=3, operatorCodes=[], subgraphs=[self.graph], buffers=[schema.BufferT()]
         )
 
+    def subgraph(self):
+        """Another graph of the same file, whose `number` an operator can name."""
+        other = Model()
+        other.model, other.number = self.model, len(self.model.subgraphs)
+        self.model.subgraphs.append(other.graph)
+        return other
+
+    def state(self, *description, **quantization):
+        index = self.tensor("state", *description, **quantization)
+        self.graph.tensors[index].isVariable = True
+        return index
+
     def tensor(self, name, shape=(), dtype="float32", scale=None, zero_point=0, axis=0):
         tensor = schema.TensorT(
             name=name, shape=[abs(n) for n in shape], type=getattr(schema.TensorType, str(dtype).upper())

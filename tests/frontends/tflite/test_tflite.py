@@ -1,6 +1,9 @@
 import numpy as np
 import pytest
+from ai_edge_litert import schema_py_generated as schema
+from scipy import sparse
 
+from support.compiled import assert_compiles
 from support.fuzz import count_refusals, damaged_bytes
 from support.readers import assert_computes, normal, problems_of
 from support.tflite_models import Model, run_litert
@@ -82,6 +85,7 @@ CASES = [
         **SAME,
     ),
     case("DEQUANTIZE", X.astype(np.float16)),
+    case("DYNAMIC_UPDATE_SLICE", X, normal(1, 2, 6, 3), [1, 9, 0, -1], live=(0, 1)),
     case("EMBEDDING_LOOKUP", np.int32([4, 0]), ROWS),
     case("EXPAND_DIMS", X, [-1]),
     case("FILL", [2, 3], np.float32(1.5), live=(1,)),
@@ -150,7 +154,9 @@ def test_operators(tmp_path, kind, operands, live, results, table, options):
 
 
 def test_every_operator_has_a_case():
-    assert set(operators()["TFLite"]) - {item.values[0] for item in CASES} == {"QUANTIZE"}
+    recurrent = {"UNIDIRECTIONAL_SEQUENCE_LSTM", "UNIDIRECTIONAL_SEQUENCE_RNN"}
+    tested_apart = {"QUANTIZE", "DENSIFY", "IF", "WHILE", *recurrent}
+    assert set(operators()["TFLite"]) - {item.values[0] for item in CASES} == tested_apart
 
 
 def codes(*shape, dtype=np.int8, low=-127, high=128):
@@ -185,6 +191,32 @@ def test_dense_weights_with_a_zero_point_or_four_bits(tmp_path, kind):
     path = m.save(tmp_path / "m.tflite", m.apply("FULLY_CONNECTED", [x, weights, -1], y, "FullyConnected"))
     x = codes(4, 6, dtype=dtype)
     assert_computes(read_model(path), [x], run_litert(path, x), steps=1)
+
+
+@pytest.mark.parametrize("block", [(1, 1), (1, 4), (2, 2)])
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+def test_sparse_weights(tmp_path, block, dtype):
+    m, dense = Model(), codes(6, 8).astype(dtype)
+    dense *= np.kron(normal(6 // block[0], 8 // block[1]) > 0.2, np.ones(block, bool))
+    packed, scale = sparse.bsr_array(dense, blocksize=block), 0.01 if dtype == "int8" else None
+    weights = m.constant(packed.data, [6, 8], scale=scale)
+    rows = schema.DimensionMetadataT(
+        format=schema.DimensionType.SPARSE_CSR,
+        arraySegmentsType=schema.SparseIndexVector.Int32Vector,
+        arraySegments=schema.Int32VectorT(packed.indptr.tolist()),
+        arrayIndicesType=schema.SparseIndexVector.Uint8Vector,
+        arrayIndices=schema.Uint8VectorT(packed.indices.tolist()),
+    )
+    first, *inner = (schema.DimensionMetadataT(denseSize=size) for size in (6 // block[0], *block))
+    m.graph.tensors[weights].sparsity = schema.SparsityParametersT(
+        [0, 1, 2, 3], [0, 1], [first, rows, *inner]
+    )
+    whole = m.apply("DENSIFY", [weights], m.tensor("whole", [6, 8], dtype, scale))
+    if scale:
+        whole = m.apply("DEQUANTIZE", [whole], m.tensor("real", [6, 8]))
+    y = m.apply("FULLY_CONNECTED", [m.input("x", [2, 8]), whole, -1], m.tensor("y"), "FullyConnected")
+    path, x = m.save(tmp_path / "m.tflite", y), normal(2, 8)
+    assert_compiles(read_model(path), [x], run_litert(path, x))
 
 
 def test_a_float_input_rounds_ties_away_from_zero(tmp_path):

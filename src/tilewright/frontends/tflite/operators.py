@@ -1,9 +1,8 @@
 """What each TFLite operator computes, on real values."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+import itertools
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -11,70 +10,11 @@ from tilewright import limits
 from tilewright.frontends.damage import unsupported
 from tilewright.frontends.lowerings import activations, norms, resize, spatial
 from tilewright.frontends.lowerings.axes import running_total, split, split_evenly, tile, unstack
-from tilewright.ir import Array, Builder, DType, InvalidNode, Node, Rounding, TensorType
+from tilewright.frontends.tflite import loops
+from tilewright.frontends.tflite.operation import SAME, Converter, Operation
+from tilewright.ir import Builder, DType, Node, Rounding
 from tilewright.ir.ops import Fn, Reduction
 from tilewright.ir.types import require
-
-_SAME = 0
-_CLIPS: Mapping[int, tuple[int | None, int | None]] = {0: (None, None), 1: (0, None), 2: (-1, 1), 3: (0, 6)}
-
-
-@dataclass(frozen=True)
-class Operation:
-    """Indexing gives an operand's real value."""
-
-    b: Builder
-    stored: Sequence[Node | None]
-    options: Mapping[str, Any]
-    results: Sequence[TensorType]
-
-    def __getitem__(self, place: int) -> Node:
-        operand = self.raw(place)
-        return self.b.dequantize(operand) if operand.quant else operand
-
-    def raw(self, place: int) -> Node:
-        if (operand := self.stored[place]) is None:
-            raise InvalidNode(f"operand {place} is missing")
-        return operand
-
-    def optional(self, place: int) -> Node | None:
-        return self[place] if place < len(self.stored) and self.stored[place] else None
-
-    def every(self) -> list[Node]:
-        return [self[place] for place in range(len(self.stored))]
-
-    def array(self, place: int) -> Array:
-        if (data := self.raw(place).constant) is None:
-            raise unsupported("a shape, axis or amount that depends on the data")
-        return data
-
-    def integers(self, place: int) -> list[int]:
-        limits.require_within(self.array(place).size, 4096, "sizes in one list")
-        return [int(value) for value in self.array(place).ravel()]
-
-    def integer(self, place: int) -> int:
-        (only,) = self.integers(place)
-        return only
-
-    def pairs(self, place: int) -> list[tuple[int, int]]:
-        amounts = self.integers(place)
-        return list(zip(amounts[::2], amounts[1::2], strict=True))
-
-    def activated(self, x: Node) -> Node:
-        code = self.options.get("FusedActivationFunction", 0)
-        if code not in _CLIPS:
-            raise unsupported(f"the fused activation number {code}")
-        return self.b.clip(x, *_CLIPS[code])
-
-    def window(self, x: Node, size: Sequence[int]) -> dict[str, Any]:
-        strides = [self.options["StrideH"], self.options["StrideW"]]
-        dilations = [self.options.get("DilationHFactor", 1), self.options.get("DilationWFactor", 1)]
-        same = self.options["Padding"] == _SAME
-        pads = spatial.same_pads(x.shape[1:-1], size, strides, dilations) if same else ()
-        return {"strides": strides, "dilations": dilations, "pads": pads}
-
-
-Converter: TypeAlias = Callable[[Builder, Operation], Node | Sequence[Node]]
 
 
 def _conv(order: Sequence[int]) -> Converter:
@@ -89,7 +29,7 @@ def _conv(order: Sequence[int]) -> Converter:
 def _transpose_conv(b: Builder, op: Operation) -> Node:
     x, weights, wanted = op[2], b.transpose(op[1], [1, 2, 3, 0]), op.integers(0)[1:3]
     size, strides = weights.shape[:2], [op.options["StrideH"], op.options["StrideW"]]
-    margins = spatial.same_pads(wanted, size, strides) if op.options["Padding"] == _SAME else [(0, 0)] * 2
+    margins = spatial.same_pads(wanted, size, strides) if op.options["Padding"] == SAME else [(0, 0)] * 2
     pads = [
         (before, (extent - 1) * stride + taps - before - goal)
         for (before, _), extent, stride, taps, goal in zip(
@@ -185,6 +125,21 @@ def _strided_slice(b: Builder, op: Operation) -> Node:
                 slice(None if has("Begin", place) else start, None if has("End", place) else stop, step)
             )
     return b.squeeze(b.slice(x, walks), [place for place in range(len(entries)) if has("ShrinkAxis", place)])
+
+
+def _update_slice(b: Builder, op: Operation) -> Node:
+    def put(old: Node, axis: int) -> Node:
+        if axis == old.rank:
+            return update
+        start = min(max(starts[axis], 0), old.shape[axis] - update.shape[axis])
+        edges = itertools.pairwise([0, start, start + update.shape[axis], None])
+        before, within, after = (b.slice_axis(old, axis, *edge) for edge in edges)
+        return b.concat([before, put(within, axis + 1), after], axis)
+
+    update, starts = op[1], op.integers(2)
+    fits = all(part <= whole for part, whole in zip(update.shape, op.raw(0).shape, strict=True))
+    require(fits, "the update is larger than the tensor")
+    return put(op[0], 0)
 
 
 def _split(b: Builder, x: Node, axis: int, sizes: Sequence[int]) -> list[Node]:
@@ -301,9 +256,11 @@ OPERATORS: Mapping[str, Converter] = {
     "CONCATENATION": lambda b, op: b.concat(op.every(), op.options.get("Axis", 0)),
     "CONV_2D": _conv([1, 2, 3, 0]),
     "CUMSUM": _cumsum,
+    "DENSIFY": lambda b, op: op.raw(0),
     "DEPTH_TO_SPACE": lambda b, op: spatial.depth_to_space(b, op[0], op.options["BlockSize"]),
     "DEPTHWISE_CONV_2D": _conv([1, 2, 0, 3]),
     "DEQUANTIZE": lambda b, op: op[0],
+    "DYNAMIC_UPDATE_SLICE": _update_slice,
     "ELU": lambda b, op: activations.elu(b, op[0]),
     "EMBEDDING_LOOKUP": lambda b, op: b.gather(op[1], op.raw(0)),
     "EXPAND_DIMS": lambda b, op: b.unsqueeze(op[0], op.integers(1)),
@@ -316,6 +273,7 @@ OPERATORS: Mapping[str, Converter] = {
     "GREATER": lambda b, op: b.map(Fn.LESS, op[1], op[0]),
     "GREATER_EQUAL": lambda b, op: b.map(Fn.LESS_EQUAL, op[1], op[0]),
     "HARD_SWISH": lambda b, op: activations.hard_swish(b, op[0]),
+    "IF": loops.branch,
     "L2_NORMALIZATION": _l2_normalization,
     "LEAKY_RELU": lambda b, op: b.map(Fn.PRELU, op[0], op.options["Alpha"]),
     "LOG_SOFTMAX": lambda b, op: activations.log_softmax(b, op[0]),
@@ -363,6 +321,9 @@ OPERATORS: Mapping[str, Converter] = {
     "TOPK_V2": _top_k,
     "TRANSPOSE": lambda b, op: b.transpose(op[0], op.integers(1)),
     "TRANSPOSE_CONV": _transpose_conv,
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": loops.lstm,
+    "UNIDIRECTIONAL_SEQUENCE_RNN": loops.rnn,
     "UNPACK": _unpack,
+    "WHILE": loops.while_loop,
     "ZEROS_LIKE": lambda b, op: b.broadcast(b.constant(0, op[0].dtype), op[0].shape),
 }

@@ -1,4 +1,4 @@
-"""The main subgraph of a TFLite flatbuffer, as plain values."""
+"""The subgraphs of a TFLite flatbuffer, as plain values."""
 
 import math
 from collections.abc import Mapping
@@ -13,6 +13,7 @@ from tilewright import limits
 from tilewright.errors import Refusal
 from tilewright.frontends.damage import unsupported
 from tilewright.frontends.request import Declared
+from tilewright.frontends.tflite.sparse import Level, densify
 from tilewright.ir import Array, DType, Quantization, TensorType
 
 _DTYPES = {
@@ -28,6 +29,7 @@ class Tensor:
     type: TensorType
     declared: Declared
     data: Array | None
+    is_state: bool
 
 
 @dataclass(frozen=True)
@@ -39,13 +41,13 @@ class Operator:
     options: Mapping[str, Any]
 
 
-class File:
+class Subgraph:
     """Reads on demand. A damaged offset shows as an error of `struct` or NumPy."""
 
-    def __init__(self, content: bytes) -> None:
+    def __init__(self, content: bytes, number: int) -> None:
         self._content = content
         self._model = tflite.Model.GetRootAs(content, 0)
-        self._graph = _item(self._model, "Subgraphs", 0)
+        self._graph = _item(self._model, "Subgraphs", number)
         self.inputs, self.outputs = (_integers(self._graph, name) for name in ("Inputs", "Outputs"))
         count = self._graph.OperatorsLength()
         limits.require_within(count, limits.GRAPH_NODES, "operators")
@@ -62,18 +64,20 @@ class File:
         kind = _names(tflite.TensorType).get(tensor.Type(), f"number {tensor.Type()}")
         if kind not in _DTYPES:
             raise unsupported(f"the element type {kind}")
-        if tensor.Sparsity() or tensor.IsVariable():
-            raise unsupported("a tensor that keeps state" if tensor.IsVariable() else "a sparse tensor")
         shape = tuple(_integers(tensor, "Shape"))
         limits.require_within(len(shape), limits.TENSOR_RANK, "axes")
         quant = _quantization(tensor.Quantization(), _DTYPES[kind], len(shape))
         if quant and kind == "INT4":
             quant = replace(quant, low=-8, high=7)
         stored = self._buffer(tensor.Buffer())
-        data = _elements(stored, kind, math.prod(shape)).reshape(shape) if stored.size or 0 in shape else None
-        return Tensor(
-            TensorType(shape, _DTYPES[kind], quant), _integers(tensor, "ShapeSignature") or shape, data
-        )
+        if sparsity := tensor.Sparsity():
+            data: Array | None = densify(_elements(stored, kind, 0), shape, *_sparse_layout(sparsity))
+        elif stored.size or 0 in shape:
+            data = _elements(stored, kind, math.prod(shape)).reshape(shape)
+        else:
+            data = None
+        declared = _integers(tensor, "ShapeSignature") or shape
+        return Tensor(TensorType(shape, _DTYPES[kind], quant), declared, data, bool(tensor.IsVariable()))
 
     def _buffer(self, index: int) -> Array:
         if not index:
@@ -146,6 +150,23 @@ def _quantization(parameters: Any, dtype: DType, rank: int) -> Quantization | No
     # Early converters gave a bias the channel axis of its weights.
     axis = 0 if rank == 1 else parameters.QuantizedDimension()
     return Quantization.of(dtype, scales, zero_points if zero_points.size else 0, axis)
+
+
+def _sparse_layout(sparsity: Any) -> tuple[list[Level], list[int], list[int]]:
+    def entries(kind: int, table: Any) -> Array:
+        vector = getattr(tflite, _names(tflite.SparseIndexVector)[kind])()
+        vector.Init(table.Bytes, table.Pos)
+        return _vector(vector, "Values").astype(np.int64)
+
+    def level(axis: Any) -> Level:
+        if axis.Format() == tflite.DimensionType.DENSE:
+            return int(axis.DenseSize())
+        segments = entries(axis.ArraySegmentsType(), axis.ArraySegments())
+        return segments, entries(axis.ArrayIndicesType(), axis.ArrayIndices())
+
+    order = _integers(sparsity, "TraversalOrder")
+    levels = [level(_item(sparsity, "DimMetadata", place)) for place in range(len(order))]
+    return levels, order, _integers(sparsity, "BlockMap")
 
 
 def _elements(stored: Array, kind: str, count: int) -> Array:
