@@ -5,6 +5,8 @@ import copy
 import numpy as np
 import pytest
 
+import tilewright
+from support.hgq import import_hgq, trained
 from support.readers import normal, problems_of
 from tilewright.errors import Refusal
 from tilewright.integrations.hls4ml.reader import read
@@ -120,3 +122,63 @@ def test_every_layer_that_cannot_run_is_listed(hls4ml, keras, tmp_path):
     assert list(problems_of(refusal)) == ["soft", "memory"]
     with pytest.raises(Refusal, match="is not a target"):
         convert(hls4ml, model, tmp_path, "Tilewright", part="xcvu13p-flga2577-2-e")
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "cause"),
+    [
+        ("Conv1D", {"filters": 2, "kernel_size": 3, "dilation_rate": 2, "padding": "same"}, "is dilated"),
+        ("Conv1D", {"filters": 2, "kernel_size": 3, "dilation_rate": 2}, "is dilated"),
+        ("BatchNormalization", {"axis": 1}, "does not compute what the original"),
+    ],
+)
+def test_a_setting_that_hls4ml_drops_is_refused(hls4ml, keras, tmp_path, kind, settings, cause):
+    L = keras.layers
+    layers = [L.ReLU(), getattr(L, kind)(name="guilty", **settings), L.Flatten(), L.Dense(2)]
+    model, x = randomized(keras.Sequential([keras.Input((6, 6)), *layers])), normal(3, 6, 6)
+    with pytest.raises(Refusal, match=f"guilty: .*{cause}.*tilewright.compile"):
+        convert(hls4ml, model, tmp_path, "Tilewright").write()
+    advised = tilewright.load(tilewright.compile(model, target="trn2", auto_cast="none"))
+    np.testing.assert_allclose(advised(x), model(x), atol=1e-4)
+
+
+@pytest.mark.parametrize("layout", ["full", "internal"])
+def test_pytorch_padding_is_right_or_blamed(hls4ml, tmp_path, caplog, layout):
+    torch = pytest.importorskip("torch")
+
+    def converted(kernel):
+        model = torch.nn.Sequential(torch.nn.Conv1d(6, 6, kernel, padding="same"), torch.nn.ReLU()).eval()
+        config = hls4ml.utils.config_from_pytorch_model(
+            model, (6, 6), granularity="name", backend="Tilewright", channels_last_conversion=layout
+        )
+        options = {"output_dir": str(tmp_path), "backend": "Tilewright", "target": "trn2"}
+        ours = hls4ml.converters.convert_from_pytorch_model(model, hls_config=config, **options)
+        ours.compile()
+        return model, ours
+
+    with pytest.raises(Refusal, match="padding='same' and an even kernel"):
+        converted(4)
+    (model, ours), x = converted(3), normal(2, 6, 6)
+    found = ours.predict(x if layout == "full" else x.swapaxes(1, 2)).reshape(2, 6, 6).swapaxes(1, 2)
+    np.testing.assert_allclose(found, model(torch.tensor(x)).detach(), atol=0.02)
+    assert "original model" not in caplog.text
+
+
+def test_hgq2_is_exact(hls4ml, keras, tmp_path, caplog):
+    Q = import_hgq(keras).layers
+    layers = [
+        Q.QConv1D(3, 2, activation="relu"),
+        Q.QEinsumDense("bnc,nN->bNc", (2, 3), bias_axes="N"),
+        keras.layers.Flatten(),
+        Q.QDense(6),
+        Q.QUnaryFunctionLUT("tanh", allow_heterogeneous_table=False),
+        Q.QDense(3),
+    ]
+    model = trained(keras.Sequential([keras.Input((4, 3)), *layers]))
+    ours = hls4ml.converters.convert_from_keras_model(
+        model, output_dir=str(tmp_path), backend="Tilewright", target="trn2", batch=8
+    )
+    ours.compile()
+    x = normal(64, 4, 3)
+    np.testing.assert_array_equal(ours.predict(x), model(x))
+    assert len(np.unique(model(x))) > 20 and "differ" not in caplog.text

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import tilewright
+from support.hgq import trained
 from support.precision import AIE, NEURON, assign
 from support.readers import assert_computes, evaluate, normal
 from tilewright.errors import Refusal
@@ -11,21 +12,6 @@ from tilewright.frontends import read_model
 from tilewright.passes import canonicalize
 
 pytestmark = [pytest.mark.frameworks, pytest.mark.usefixtures("untraced")]
-
-# The ranges of the variables that are not weights. The integer bits are few, so that values overflow.
-RANGES = {"f": (2, 6), "i": (-1.4, 2.4), "b": (0, 7), "m": (1, 4), "e": (1, 3), "moving_variance": (0.3, 2)}
-
-
-def trained(model):
-    random = np.random.default_rng(0)
-    for variable in model.weights:
-        if "softmax" in variable.path and variable.name in "bif":
-            variable.assign(np.full(variable.shape, {"b": 10, "i": 4, "f": 6}[variable.name]))
-        elif variable.name == "k":
-            variable.assign((random.random(variable.shape) < 0.8).astype(np.uint8))
-        elif variable.shape:
-            variable.assign(random.uniform(*RANGES.get(variable.name, (-1, 1)), variable.shape))
-    return model
 
 
 def predict(keras, model, x):

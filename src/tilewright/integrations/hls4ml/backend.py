@@ -49,11 +49,11 @@ class TilewrightBackend(Backend):  # type: ignore[misc]
     def write(self, model: Any) -> None:
         """Writes PROJECT.twx and a folder of sources, and leaves the loaded model in `model.tilewright`."""
         from tilewright.compiler import compile
-        from tilewright.integrations.hls4ml.reader import read
+        from tilewright.integrations.hls4ml.original import read_if_faithful
         from tilewright.runtime.model import load
 
         options = {"target": "vek280", **model.config.get_config_value("Tilewright", {})}
-        artifact = compile(read(model, options.get("batch") or 1), **options)
+        artifact = compile(read_if_faithful(model, options.get("batch") or 1), **options)
         loaded, path = load(artifact), _artifact_path(model)
         loaded.export(_sources(model, artifact.target), force=path.exists())
         artifact.save(path)

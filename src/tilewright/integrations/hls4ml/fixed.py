@@ -13,6 +13,10 @@ from tilewright.ir import Array, Builder, DType, Node, Overflow, Rounding, ops
 from tilewright.ir.rounding import round_real
 
 
+class Unrounded(Builder):
+    """Builds what the layers would compute if their types had no limits of range or precision."""
+
+
 @dataclass(frozen=True)
 class Grid:
     """A fixed-point type: codes from `low` to `high`, `step` apart."""
@@ -59,6 +63,8 @@ class Fixed:
 
     def stored(self, b: Builder, grid: Grid) -> "Fixed":
         """As assigned to a variable of this type, with no more steps than can change a value."""
+        if isinstance(b, Unrounded):
+            return self
         low, high = self._codes(grid)
         if self.fits(grid) and self.step >= grid.step:
             return self
@@ -72,7 +78,7 @@ class Fixed:
 
     def coded(self, b: Builder) -> Node:
         """The same values, marked as the codes that they are."""
-        if isinstance(self.node.op, ops.Dequantize):
+        if isinstance(b, Unrounded) or isinstance(self.node.op, ops.Dequantize):
             return self.node
         return on_grid(
             b, self.node, self.step, min(int(self.low / self.step), 0), max(int(self.high / self.step), 0)
@@ -95,15 +101,21 @@ def rounded(values: Array, precision: Any) -> Array:
     return Grid.of(precision).values(values)
 
 
-def weight_values(weight: Any) -> Array:
+def weight_values(b: Builder, weight: Any) -> Array:
     """As the C simulation has them: hls4ml prints a weight in decimal, and the simulation rounds that."""
     precision, data = weight.type.precision, np.asarray(weight.data, np.float64)
     if type(precision).__name__ == "ExponentPrecisionType":
         return np.asarray(np.where(data < 0, -1, 1) * 2.0 ** np.trunc(np.log2(np.abs(data))))
+    if isinstance(b, Unrounded) and not is_bipolar(precision):
+        return data
     printed = np.reshape([float(weight.precision_fmt.format(value)) for value in data.flat], data.shape)
     return (
         np.asarray(np.where(printed % 2, 1.0, -1.0)) if is_bipolar(precision) else rounded(printed, precision)
     )
+
+
+def assigned(b: Builder, values: Array, precision: Any) -> Array:
+    return np.asarray(values) if isinstance(b, Unrounded) else rounded(values, precision)
 
 
 def constant(b: Builder, numbers: ArrayLike) -> Fixed:
@@ -111,6 +123,6 @@ def constant(b: Builder, numbers: ArrayLike) -> Fixed:
     values, step = np.asarray(numbers, np.float64), 1.0
     if not np.isfinite(values).all():
         raise Refusal("has weights that are not finite", "Check the training run.")
-    while np.any(values % step):
+    while np.any(values % step) and not isinstance(b, Unrounded):
         step /= 2
     return Fixed(b.constant(values, DType.F32), step, float(values.min()), float(values.max()))

@@ -11,16 +11,28 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from tilewright.errors import Refusal
 from tilewright.frontends.damage import unsupported
-from tilewright.frontends.lowerings.quantizers import bipolar
-from tilewright.integrations.hls4ml.fixed import Fixed, Grid, constant, is_bipolar, rounded, weight_values
-from tilewright.ir import Array, Builder, Node, Overflow, Rounding
+from tilewright.frontends.lowerings.einsum import einsum
+from tilewright.frontends.lowerings.quantizers import ROUNDINGS, Grids, bipolar, on_grids
+from tilewright.integrations.hls4ml.fixed import (
+    Fixed,
+    Grid,
+    Unrounded,
+    assigned,
+    constant,
+    is_bipolar,
+    weight_values,
+)
+from tilewright.ir import Array, Builder, DType, Node, Overflow, Rounding
 from tilewright.ir.ops import Fn, Reduction
 
 _log = logging.getLogger(__name__)
 
 Converter: TypeAlias = Callable[..., Fixed]
 """(builder, hls4ml's layer, its inputs...)"""
+
+WITHOUT_HLS4ML = "Pass the model itself to tilewright.compile, which does not need hls4ml."
 
 _WIDEST_OPERAND = 1 << 16
 _TABLES = {"sigmoid": (Fn.SIGMOID, 8, 0), "tanh": (Fn.TANH, 4, -1)}
@@ -30,12 +42,13 @@ def _grid(layer: Any, name: str) -> Grid:
     return Grid.of(layer.get_attr(name).precision)
 
 
-def _weights(layer: Any, name: str) -> Array:
-    return weight_values(layer.get_weights(name))
+def _weights(b: Builder, layer: Any, name: str) -> Array:
+    return weight_values(b, layer.get_weights(name))
 
 
-def _differs(layer: Any, why: str, fix: str) -> None:
-    _log.warning("%s: %s, so results may differ from hls4ml's C simulation. %s", layer.name, why, fix)
+def _differs(b: Builder, layer: Any, why: str, fix: str) -> None:
+    if not isinstance(b, Unrounded):
+        _log.warning("%s: %s, so results may differ from hls4ml's C simulation. %s", layer.name, why, fix)
 
 
 def _sum(b: Builder, x: Fixed, y: Fixed, sign: int = 1) -> Fixed:
@@ -57,9 +70,11 @@ def _clipped(b: Builder, x: Fixed, low: float | None, high: float | None = None)
 def _accumulated(b: Builder, layer: Any, total: Fixed, term_step: float) -> Fixed:
     """The hardware adds exactly, whereas hls4ml assigns each term and each partial sum to `accum_t`."""
     grid = _grid(layer, "accum_t")
-    if grid.step > term_step or (grid.overflow is Overflow.SATURATE and not total.fits(grid)):
+    is_lossy = grid.step > term_step or (grid.overflow is Overflow.SATURATE and not total.fits(grid))
+    # For HGQ2, hls4ml has proved from each element's own type that the accumulator is exact.
+    if is_lossy and not layer.get_attr("bit_exact_transformed"):
         why = f"the accumulator {layer.get_attr('accum_t').precision} rounds or clips each term, unlike ours"
-        _differs(layer, why, "Set its precision to 'auto', as granularity='name' does.")
+        _differs(b, layer, why, "Set its precision to 'auto', as granularity='name' does.")
     return total.stored(b, grid)
 
 
@@ -67,13 +82,15 @@ def _linear(
     b: Builder, layer: Any, x: Fixed, matrix: Array, apply: Callable[[Node, Node, Node], Node]
 ) -> Fixed:
     """`matrix` has the output channels last."""
-    weights, accumulator = constant(b, matrix), _grid(layer, "accum_t")
-    offsets = _weights(layer, "bias").ravel()
+    weights = constant(b, matrix)
+    offsets = _weights(b, layer, "bias").ravel()
     if is_bipolar(layer.get_weights("bias").type.precision):
         offsets = (offsets + 1) / 2
-    bias = constant(b, accumulator.values(offsets))
+    bias = constant(b, assigned(b, offsets, layer.get_attr("accum_t").precision))
     if max((value.high - value.low) / value.step for value in (x, weights)) >= _WIDEST_OPERAND:
-        _differs(layer, "an operand has over 16 bits", "Narrow the precision of its input and its weights.")
+        _differs(
+            b, layer, "an operand has over 16 bits", "Narrow the precision of its input and its weights."
+        )
     ends = np.stack([matrix * min(x.low, 0), matrix * max(x.high, 0)]).reshape(2, -1, matrix.shape[-1])
     low, high = ends.min(0).sum(0).min() + bias.low, ends.max(0).sum(0).max() + bias.high
     node = apply(x.coded(b), weights.coded(b), bias.coded(b))
@@ -83,7 +100,7 @@ def _linear(
 
 
 def _dense(b: Builder, layer: Any, x: Fixed) -> Fixed:
-    return _linear(b, layer, x, _weights(layer, "weight").reshape(-1, layer.get_attr("n_out")), b.matmul)
+    return _linear(b, layer, x, _weights(b, layer, "weight").reshape(-1, layer.get_attr("n_out")), b.matmul)
 
 
 def _window(layer: Any, x: Fixed, size: str) -> tuple[list[int], list[int], list[tuple[int, int]]]:
@@ -103,9 +120,9 @@ def _conv(b: Builder, layer: Any, x: Fixed) -> Fixed:
     if any(
         layer.get_attr(name, 1) not in (1, None) for name in ("dilation", "dilation_height", "dilation_width")
     ):
-        raise unsupported("a dilated convolution")
+        raise Refusal("hls4ml cannot run a dilated convolution", WITHOUT_HLS4ML)
     groups = x.node.shape[-1] if layer.class_name.startswith("Depthwise") else 1
-    kernel = _weights(layer, "weight").reshape(*size, x.node.shape[-1] // groups, -1)
+    kernel = _weights(b, layer, "weight").reshape(*size, x.node.shape[-1] // groups, -1)
     return _linear(
         b, layer, x, kernel, lambda *parts: b.conv(*parts, strides=strides, pads=pads, groups=groups)
     )
@@ -126,7 +143,7 @@ def _pool(b: Builder, layer: Any, x: Fixed) -> Fixed:
     total = Fixed(pooled(Reduction.SUM), x.step, low * count, high * count)
     if np.any(pads) and not layer.get_attr("count_pad"):
         if grid.step > x.step or not total.fits(grid):
-            _differs(layer, "the accumulator cannot hold the sum of a window", "Widen it.")
+            _differs(b, layer, "the accumulator cannot hold the sum of a window", "Widen it.")
         mean = Fixed(pooled(Reduction.MEAN), 0, low, high)
     else:
         total = _accumulated(b, layer, total, x.step)
@@ -135,7 +152,7 @@ def _pool(b: Builder, layer: Any, x: Fixed) -> Fixed:
 
 
 def _per_channel(b: Builder, layer: Any, name: str, x: Fixed) -> Fixed:
-    values = _weights(layer, name).ravel()
+    values = _weights(b, layer, name).ravel()
     whole = values.size == math.prod(x.node.shape[1:])
     return constant(b, values.reshape(x.node.shape[1:]) if whole else values)
 
@@ -170,7 +187,7 @@ def _leaky(b: Builder, x: Fixed, slope: Fixed) -> Fixed:
 
 def _activation(b: Builder, layer: Any, x: Fixed) -> Fixed:
     def setting(name: str, type_name: str) -> Fixed:
-        return constant(b, rounded(layer.get_attr(name), layer.get_attr(type_name).precision))
+        return constant(b, assigned(b, layer.get_attr(name), layer.get_attr(type_name).precision))
 
     match name := layer.get_attr("activation").lower():
         case "linear":
@@ -235,7 +252,7 @@ def _softmax(b: Builder, layer: Any, x: Fixed) -> Fixed:
     named = "exp_table_t" if layer.get_attr("inv_inp_t").name == "model_default_t" else "inv_inp_t"
     total = _accumulated(b, layer, total, powers.step).stored(b, _grid(layer, named))
     entry = _entry(b, total, _grid(layer, named), sizes["inv"])
-    inverse = Fixed(b.map(Fn.RECIPROCAL, entry.coded(b)), 0, -(entry.low < 0) / entry.step, 2.0**40)
+    inverse = Fixed(b.map(Fn.RECIPROCAL, entry.coded(b)), 0, -(entry.low < 0) / (entry.step or 1), 2.0**40)
     return _product(b, powers, inverse.stored(b, _grid(layer, "inv_table_t")))
 
 
@@ -261,6 +278,41 @@ def _pad(b: Builder, layer: Any, x: Fixed) -> Fixed:
     return Fixed(node, x.step, min(x.low, 0), max(x.high, 0))
 
 
+def _quantizer(b: Builder, layer: Any, x: Fixed) -> Fixed:
+    """HGQ2 gives each element a type of its own."""
+    if layer.SAT not in ("WRAP", "SAT", "SAT_SYM"):
+        raise unsupported(f"the overflow mode {layer.SAT}")
+    signed, width, integer = (np.asarray(part, np.float64) for part in layer.mask_kbi)
+    size, kept = np.exp2(width - signed), width > 0
+    low, high = kept * signed * ((layer.SAT == "SAT_SYM") - size), kept * (size - 1)
+    overflow = Overflow.WRAP if layer.SAT == "WRAP" else Overflow.SATURATE
+    grids = Grids(np.exp2(integer - width), low, high, ROUNDINGS[layer.RND], overflow)
+    step, least, most = grids.common()
+    return Fixed(on_grids(b, x.coded(b), grids), step, least * step, most * step)
+
+
+def _look_up(b: Builder, layer: Any, x: Fixed) -> Fixed:
+    """The input's bits are the index, so the entries of negative codes come last."""
+    grid, entries = Grid.of(layer.get_input_variable().type.precision), _weights(b, layer, "table").ravel()
+    table = constant(b, entries[np.arange(grid.low, grid.high + 1) % len(entries)])
+    places = b.clip(b.sub(b.div(x.node, grid.step), grid.low), 0, grid.high - grid.low)
+    return table.on(b.gather(table.node, b.cast(places, DType.I32)))
+
+
+def _einsum(b: Builder, layer: Any, x: Fixed, y: Fixed, batch: str = "...") -> Fixed:
+    """hls4ml's equation leaves the batch out. `batch` is empty if `y` is a weight."""
+    first, second, result = layer.get_attr("equation").replace("->", ",").split(",")
+    node = einsum(b, f"...{first},{batch}{second}->...{result}", [x.coded(b), y.coded(b)])
+    reach = layer.get_attr("n_contract") * max(-x.low, x.high) * max(-y.low, y.high)
+    return _accumulated(b, layer, Fixed(node, x.step * y.step, -reach, reach), x.step * y.step)
+
+
+def _einsum_dense(b: Builder, layer: Any, x: Fixed) -> Fixed:
+    kernel = constant(b, layer.get_attr("to_original_kernel")(_weights(b, layer, "weight")))
+    bias = constant(b, _weights(b, layer, "bias").transpose(layer.get_attr("out_tpose_idxs")))
+    return _sum(b, _einsum(b, layer, x, kernel, ""), bias).stored(b, _grid(layer, "accum_t"))
+
+
 def _families(*names: str) -> list[str]:
     return [f"{name}{rank}D" for name in names for rank in (1, 2)]
 
@@ -275,6 +327,10 @@ LAYERS: Mapping[str, Converter] = {
     "BatchNormalizationQuantizedTanh": _thresholds,
     "TernaryTanh": lambda b, layer, x: _three_levels(b, x, constant(b, -0.5), constant(b, 0.5)),
     **dict.fromkeys(("Activation", "ParametrizedActivation", "HardActivation", "PReLU"), _activation),
+    "FixedPointQuantizer": _quantizer,
+    "UnaryLUT": _look_up,
+    "Einsum": _einsum,
+    "EinsumDense": _einsum_dense,
     "Softmax": _softmax,
     "Merge": _merge,
     "Concatenate": lambda b, layer, x, y: _either(b.concat([x.node, y.node], layer.get_attr("axis")), x, y),

@@ -3,9 +3,10 @@
 import math
 from typing import Any
 
+from tilewright.errors import Refusal
 from tilewright.frontends.damage import Conversion, Results, unsupported
-from tilewright.integrations.hls4ml.fixed import Fixed, Grid, is_bipolar
-from tilewright.integrations.hls4ml.layers import LAYERS
+from tilewright.integrations.hls4ml.fixed import Fixed, Grid, Unrounded, is_bipolar
+from tilewright.integrations.hls4ml.layers import LAYERS, WITHOUT_HLS4ML
 from tilewright.ir import Builder, Graph, Node
 
 _FLOAT32_CODES = 1 << 24
@@ -19,23 +20,35 @@ def read(model: Any, batch: int) -> Graph:
     inputs, outputs = {}, {}
     for layer in model.get_layers():
         with conversion.layer(layer.name) as b:
-            variable = layer.get_output_variable()
             if layer.name in model.inputs:
-                inputs[layer.name] = b.input(layer.name, [batch, *variable.shape])
+                inputs[layer.name] = b.input(layer.name, [batch, *layer.get_output_variable().shape])
                 result = Fixed(inputs[layer.name], 0, -math.inf, math.inf)
             else:
                 result = _convert(b, layer, values)
             # A reshape shares the array of its input, whatever type it was given.
             if _kind(layer) != "Reshape" or layer.outputs[0] in model.outputs:
-                result = result.stored(b, Grid.of(variable.type.precision))
-            values[layer.outputs[0]] = result.on(
-                b.reshape(result.node, [batch, *variable.shape]).named(layer.name)
-            )
+                result = result.stored(b, Grid.of(layer.get_output_variable().type.precision))
+            values[layer.outputs[0]] = result.on(result.node.named(layer.name))
     for name, variable in zip(model.outputs, model.get_output_variables(), strict=True):
         with conversion.layer(name) as b:
             outputs[name] = _port(b, values[name], variable.type.precision)
     conversion.refuse_if_any()
     return Graph(model.config.get_project_name(), {name: inputs[name] for name in model.inputs}, outputs)
+
+
+def read_unrounded(model: Any) -> Graph:
+    """The layers in floats, for a model that `read` accepts. The result of every layer is an output."""
+    values: Results[str, Fixed] = Results()
+    for layer in model.get_layers():
+        b = Unrounded(layer.name)
+        if layer.name in model.inputs:
+            result = Fixed(b.input(layer.name, [1, *layer.get_output_variable().shape]), 1, -1, 1)
+        else:
+            result = _convert(b, layer, values)
+        # Steps and ranges only serve rounding.
+        values[layer.outputs[0]] = Fixed(result.node, 1, -1, 1)
+    nodes = {name: value.node for name, value in values.items()}
+    return Graph(model.config.get_project_name(), {name: nodes[name] for name in model.inputs}, nodes)
 
 
 def _kind(layer: Any) -> str:
@@ -44,11 +57,16 @@ def _kind(layer: Any) -> str:
 
 def _convert(b: Builder, layer: Any, values: Results[str, Fixed]) -> Fixed:
     if (kind := _kind(layer)) not in LAYERS:
-        raise unsupported(f"the layer {kind}")
+        raise Refusal(f"the layer {kind} is not supported through hls4ml", WITHOUT_HLS4ML)
     precisions = [layer.get_input_variable(name).type.precision for name in layer.inputs]
     if any(map(is_bipolar, precisions)) and kind not in _TAKE_BIPOLAR:
         raise unsupported(f"a binary input to {kind}")
-    return LAYERS[kind](b, layer, *(values[name] for name in layer.inputs))
+    result = LAYERS[kind](b, layer, *(values[name] for name in layer.inputs))
+    found, stated = list(result.node.shape), [int(size) for size in layer.get_output_variable().shape]
+    if math.prod(found[1:]) != math.prod(stated):
+        what = f"hls4ml takes its result for {stated}, but the settings that it read give {found[1:]}"
+        raise Refusal(f"{what}, as with PyTorch's padding='same' and an even kernel", WITHOUT_HLS4ML)
+    return result.on(b.reshape(result.node, [found[0], *stated]))
 
 
 def _port(b: Builder, value: Fixed, precision: Any) -> Node:
