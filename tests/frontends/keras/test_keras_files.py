@@ -6,6 +6,7 @@ import h5py
 import numpy as np
 import pytest
 
+from support.compiled import assert_compiles
 from support.fuzz import count_refusals, damaged_bytes, damaged_json
 from support.readers import assert_computes, evaluate, normal
 from tilewright.errors import Refusal
@@ -152,6 +153,69 @@ def test_qkeras_activations(tmp_path):
     relu["config"]["qnoise_factor"] = 0.25
     with pytest.raises(Refusal, match="qnoise_factor"):
         read_in_process(path, sequential(layer("QActivation", "q", activation=relu)))
+
+
+def rounded(x, step, low, high):
+    return np.float32(np.clip(np.rint(x / step), low, high) * step)
+
+
+def nearest_power(x, least, most):
+    return np.float32(np.sign(x) * np.exp2(np.clip(np.rint(np.log2(np.abs(x))), least, most)))
+
+
+@pytest.mark.parametrize(
+    ("quantizer", "expected"),
+    [
+        ("quantized_tanh(4)", lambda x: rounded(x, 1 / 8, -8, 7)),
+        ("quantized_tanh(4, use_real_tanh=True)", lambda x: rounded(np.tanh(x), 1 / 8, -8, 7)),
+        ("quantized_sigmoid(3)", lambda x: rounded(x / 2 + 0.5, 1 / 8, 0, 7)),
+        ("quantized_relu(5, 1, negative_slope=0.25)", lambda x: rounded(np.maximum(x, x / 4), 1 / 8, -4, 15)),
+        ("quantized_po2(4)", lambda x: nearest_power(x, -4, 3)),
+    ],
+)
+def test_qkeras_activations_between_layers(tmp_path, quantizer, expected):
+    config = sequential(
+        layer("QActivation", "first", activation="quantized_bits(8, 2, alpha=1)"),
+        layer("QDense", "fc", use_bias=False, kernel_quantizer="quantized_po2(3)"),
+        layer("QActivation", "q", activation=quantizer),
+    )
+    graph = read_in_process(save(tmp_path / "w.h5", {"fc": [KERNEL]}), config)
+    sums = rounded(X, 1 / 32, -128, 127) @ nearest_power(KERNEL, -2, 1)
+    assert_compiles(graph, [X], [expected(sums)], tolerance=0)
+
+
+def test_qkeras_quantizes_the_parts_of_a_batch_norm(tmp_path):
+    gain, shift, mean, variance = parts = [normal(4, seed=1), normal(4, seed=2), normal(4), normal(4) ** 2]
+    quantizers = {f"{role}_quantizer": "quantized_po2(5)" for role in ("gamma", "beta", "mean")}
+    config = sequential(layer("QBatchNormalization", "norm", axis=[1], epsilon=0.1, **quantizers))
+    gain, shift, mean = (nearest_power(x, -8, 7) for x in (gain, shift, mean))
+    expected = (X - mean) * gain / np.sqrt(variance + 0.1) + shift
+    assert_compiles(read_in_process(save(tmp_path / "w.h5", {"norm": parts}), config), [X], [expected])
+
+
+def test_qkeras_quantizes_a_recurrent_state(tmp_path):
+    bits, recall = "quantized_bits(4, 0, alpha=1)", normal(2, 2)
+    quantizers = {f"{role}_quantizer": bits for role in ("kernel", "recurrent", "bias", "state")}
+    config = sequential(
+        layer("Reshape", "steps", target_shape=[4, 1]),
+        layer("QSimpleRNN", "rnn", units=2, activation="quantized_tanh(6)", **quantizers),
+    )
+    graph = read_in_process(save(tmp_path / "w.h5", {"rnn": [KERNEL[:1], recall, BIAS]}), config)
+    kernel, recall, bias = (rounded(x, 1 / 8, -8, 7) for x in (KERNEL[:1], recall, BIAS))
+    state = np.zeros((3, 2))
+    for step in X.T:
+        state = rounded(
+            step[:, None] @ kernel + bias + rounded(state, 1 / 8, -8, 7) @ recall, 1 / 32, -32, 31
+        )
+    assert_compiles(graph, [X], [state])
+
+
+def test_a_slice_of_keras_2(tmp_path):
+    key = {"slice_spec": [{"start": None, "stop": None, "step": None}, {"start": 1, "stop": None, "step": 2}]}
+    layers = [FUNCTIONAL["config"]["layers"][0], layer("SlicingOpLambda", "both", ["x", 0, 0, key])]
+    layers[1]["config"]["function"] = "__operators__.getitem"
+    config = {**FUNCTIONAL, "config": {**FUNCTIONAL["config"], "layers": layers}}
+    assert_computes(read_in_process(save(tmp_path / "w.h5"), config), [X], [X[:, 1::2]])
 
 
 def test_the_published_qkeras_tagger_equals_its_published_conversion(shared):
