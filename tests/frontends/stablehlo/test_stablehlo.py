@@ -98,6 +98,15 @@ FUNCTIONS = {
         jax.image.resize(x, (2, 10, 3, 4), "bilinear"),
         jnp.pad(x, 1, "reflect"),
     ],
+    "scatters": lambda x, i: [
+        jax.ops.segment_sum(x[0, 0], i.ravel(), 4),
+        jax.ops.segment_max(x[0, 0], i.ravel(), 4),
+        x.at[:, i[1]].set(-x[:, :3]),
+        x.at[:, i[0], :, i[1]].multiply(3.0),
+        x.at[:, np.array([1, 1, 7])].add(x[:, :3]),
+        jax.vmap(lambda row, j: row.at[j].min(0.1))(x[:, :, 0], i),
+        jnp.bincount(i.ravel().clip(0), length=5),
+    ],
     "control": lambda x, i: [
         *lax.scan(lambda h, row: (jnp.tanh(h + row), h * 2), x[0, 0], x[1]),
         lax.cond(i[0, 0] > 0, jnp.sin, jnp.cos, x),
