@@ -24,9 +24,11 @@ from tilewright.data.ranges import value_ranges
 from tilewright.data.sources import open_data
 from tilewright.errors import Problem, Refusal
 from tilewright.files import StrPath, open_file, write_file
-from tilewright.ir import Array, Graph, Parameter, serialize, to_text
+from tilewright.ir import Array, Graph, Parameter, loops, ops, serialize, to_text
 from tilewright.options import AutoCast, AutoCastType, Goal, ModelType, Options, Quantize
 from tilewright.passes.batching import rows_per_call
+from tilewright.passes.loops import without_idle_slots, without_short_loops
+from tilewright.passes.repeats import find_repeats
 from tilewright.passes.rewrite import name_every_node
 from tilewright.progress import step
 from tilewright.targets import backend
@@ -44,7 +46,7 @@ class Source:
 
     imported: Graph
     canonical: Graph
-    """Every node has a name, which later stages hand on to whatever stands for it."""
+    """Every node has a name, which later stages hand on to whatever stands for it. It may have loops."""
     rows_per_call: int | None
     calibration: list[dict[str, Array]] | None
     notes: tuple[str, ...] = ()
@@ -112,7 +114,12 @@ def compile(
 
 
 def read_source(
-    model: object, options: Options, example_inputs: object = None, calibrate: object = None
+    model: object,
+    options: Options,
+    example_inputs: object = None,
+    calibrate: object = None,
+    *,
+    may_loop: bool = True,
 ) -> Source:
     if isinstance(model, str | os.PathLike) and is_artifact(model):
         raise Refusal("is a compiled artifact", "Give the model that it was compiled from.", os.fspath(model))
@@ -125,9 +132,19 @@ def read_source(
         fix_input=options.fix_input,
     )
     with step("Simplifying the graph"):
-        canonical = name_every_node(passes.canonicalize(imported))
+        if may_loop and _keeps_loops(imported, options, calibrate is not None):
+            graph = find_repeats(without_short_loops(imported))
+        else:
+            graph = loops.unrolled(imported)
+        canonical = name_every_node(without_idle_slots(passes.canonicalize(graph)))
     source = Source(imported, canonical, rows_per_call(imported), None)
     return source if calibrate is None else _with_calibration(source, calibrate)
+
+
+def _keeps_loops(graph: Graph, options: Options, is_calibrated: bool) -> bool:
+    """Each block of a quantized model has scales of its own, and on the AI Engines, tiles of its own."""
+    is_quantized = any(isinstance(node.op, ops.Quantize | ops.Dequantize) for node in graph.nodes)
+    return options.family == "neuron" and not is_calibrated and not is_quantized
 
 
 def with_new_weights(
@@ -137,7 +154,7 @@ def with_new_weights(
     options = artifact.options
     if artifact.source.input_ranges and calibrate is None:
         raise Refusal("the artifact was calibrated", "Pass calibrate= with data for the new weights too.")
-    source = read_source(model, options, example_inputs, calibrate)
+    source = read_source(model, options, example_inputs, calibrate, may_loop=artifact.source.has_loops)
     return _translate(
         source, options, lambda graph, _: backend(options).rebind(artifact.program, graph, options)
     )
@@ -179,14 +196,18 @@ def _translate(
 
     notes = (*source.notes, *assigned.notes, *program.summary.notes)
     ranges = value_ranges(source.calibration or ())
-    source_bytes = sum(node.type.nbytes for node in source.canonical.nodes if node.is_constant)
-    reference = source.canonical if source_bytes <= REFERENCE_BYTES else None
+    canonical = source.canonical
+    source_bytes = sum(
+        node.type.nbytes * canonical.runs(node) for node in canonical.nodes if node.is_constant
+    )
+    reference = loops.unrolled(canonical) if source_bytes <= REFERENCE_BYTES else None
     facts = SourceFacts(
         operations=source.imported.operations,
         rows_per_call=source.rows_per_call,
         input_ranges=ranges,
         losses=assigned.losses,
-        fingerprint=fingerprint(source.canonical, ranges) if not reference and _can_probe(source) else {},
+        fingerprint=fingerprint(canonical, ranges) if not reference and _can_probe(source) else {},
+        has_loops=bool(canonical.bodies),
     )
     proofs = (*assigned.proofs, *program.summary.proofs)
     program = replace(program, summary=replace(program.summary, notes=notes, proofs=proofs))
@@ -242,7 +263,7 @@ def _cached(source: Source, options: Options) -> Artifact:
 
 
 def _cache_key(source: Source, options: Options) -> Iterable[bytes | str]:
-    structure, constants = serialize.encode(source.imported)
+    structure, constants = serialize.encode(loops.unrolled(source.imported))
     yield json.dumps([VERSION, structure, msgspec.to_builtins(options), source.notes])
     yield from (constant.data.tobytes() for constant in constants.values())
     for arrays in source.calibration or ():

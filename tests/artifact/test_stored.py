@@ -12,6 +12,8 @@ import tilewright
 from tilewright.artifact import format1
 from tilewright.artifact.archive import read_artifact
 from tilewright.ir import Op, serialize, to_text
+from tilewright.ir.ops import LoopOp
+from tilewright.ir.parameter import Varying
 from tilewright.runtime.check import compare
 
 STORED = Path(__file__).with_name("stored")
@@ -79,7 +81,9 @@ def test_every_op_has_a_stored_name():
     classes = [Op]
     for parent in classes:
         classes += [op for op in parent.__subclasses__() if op.__module__.startswith("tilewright.ir.")]
-    assert {op for op in classes if not op.__subclasses__()} <= set(serialize.OPS.values())
+    # Loops are written out before a graph is stored.
+    stored = {op for op in classes if not op.__subclasses__() and not issubclass(op, (LoopOp, Varying))}
+    assert stored <= set(serialize.OPS.values())
 
 
 @pytest.mark.parametrize("is_current", [False, True])

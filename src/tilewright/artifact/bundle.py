@@ -25,6 +25,8 @@ class SourceFacts:
     """What each output lost on the calibration data. Empty if there was none."""
     fingerprint: Fingerprint = field(default_factory=dict)
     """By which `check` knows a model that is too large to be kept as the reference."""
+    has_loops: bool = False
+    """Whether its repeats were compiled as loops. Read in that way again, its tensors get the same names."""
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -10,7 +10,7 @@ from typing import TypeAlias
 import numpy as np
 
 from tilewright.errors import Refusal
-from tilewright.ir import Array, Graph, Node, in_order, interpreter
+from tilewright.ir import Array, Graph, Node, in_order, interpreter, loops
 
 Fingerprint: TypeAlias = Mapping[str, tuple[tuple[float, ...], ...]]
 """For each output, a digest of each of its telltales on the probe."""
@@ -30,6 +30,7 @@ def telltales(output: Node) -> list[Node]:
 
 def fingerprint(canonical: Graph, input_ranges: Mapping[str, tuple[float, float]]) -> Fingerprint:
     """Empty if the model refuses the probe."""
+    canonical = loops.unrolled(canonical)
     wanted = {name: telltales(node) for name, node in canonical.outputs.items()}
     probe = {name: _probe(node, input_ranges.get(name)) for name, node in canonical.inputs.items()}
     try:

@@ -50,7 +50,7 @@ class Summary:
 @dataclass(frozen=True, kw_only=True)
 class Program:
     graph: Graph
-    """The graph that the sources implement; the plan refers to its nodes by index."""
+    """The graph that the sources implement; the plan refers to its nodes by index. It has no loops."""
     sources: Mapping[str, str]
     """The emitted code, by relative path."""
     weights: Mapping[str, Array]

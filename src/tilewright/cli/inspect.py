@@ -94,7 +94,7 @@ def _inspect_model(args: argparse.Namespace) -> None:
         input_shape=dict(args.input_shape),
         **port_flags.options_in(args),
     )
-    source = compiler.read_source(args.file, options)
+    source = compiler.read_source(args.file, options, may_loop=False)
     graph = source.canonical
     inputs, outputs = (
         {name: node.type for name, node in side.items()} for side in (graph.inputs, graph.outputs)

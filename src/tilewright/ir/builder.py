@@ -10,9 +10,8 @@ from numpy.typing import ArrayLike
 from tilewright import limits
 from tilewright.ir import ops
 from tilewright.ir.graph import Constant, Input, Node, Op
-from tilewright.ir.interpreter import evaluate
 from tilewright.ir.ops import Fn, Reduction, Window
-from tilewright.ir.parameter import deferred
+from tilewright.ir.parameter import folded
 from tilewright.ir.types import DType, Quantization, Shape, TensorType, require
 
 Operand: TypeAlias = Node | float
@@ -30,11 +29,7 @@ class Builder:
         elements = math.prod(max(size, 1) for size in result.shape)
         limits.require_within(elements, limits.TENSOR_ELEMENTS, "elements in one tensor", self.layer)
         node = Node(op, inputs, result, self.layer)
-        if not inputs or not all(operand.is_constant for operand in inputs) or isinstance(op, ops.Dequantize):
-            return node
-        values = [operand.literal for operand in inputs if operand.literal is not None]
-        is_known = len(values) == len(inputs)
-        return self.apply(Constant(evaluate(node, values), result) if is_known else deferred(node))
+        return folded(node) if inputs and all(operand.is_constant for operand in inputs) else node
 
     def input(self, port: str, shape: Iterable[int], dtype: DType = DType.F32) -> Node:
         return self.apply(Input(port, TensorType(_ints(shape), dtype))).named(port)

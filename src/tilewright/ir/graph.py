@@ -5,10 +5,28 @@ from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 
 from tilewright.ir.types import Array, DType, Quantization, Shape, TensorType, require
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    """What the nodes of one loop have in common. Loops compare by identity."""
+
+    count: int
+    reverse: bool = False
+    """Whether sequences are read and written from their end."""
+    layers: Mapping[str, tuple[str, ...]] = field(default_factory=dict, repr=False)
+    """For a layer of the body, the user's name for it in each iteration, where these differ."""
+
+    def place(self, iteration: int) -> int:
+        return self.count - 1 - iteration if self.reverse else iteration
+
+    def layer_at(self, layer: str, iteration: int) -> str:
+        return self.layers[layer][iteration] if layer in self.layers else layer
 
 
 @dataclass(frozen=True)
@@ -17,6 +35,10 @@ class Op:
 
     It is no ABC, since that makes each of the rules' many `isinstance` tests several times slower.
     """
+
+    folds: ClassVar[bool] = True
+    """Whether constant operands make the result a constant."""
+    closes_loop: ClassVar[bool] = False
 
     @abstractmethod
     def infer(self, *operands: TensorType) -> TensorType:
@@ -32,6 +54,10 @@ class Op:
     def operations(self, node: "Node") -> int:
         """Twice the multiply-accumulates, which is what TOPS counts."""
         return 0
+
+    def varies_with(self) -> Loop | None:
+        """The loop in whose iterations the result differs, whatever the operands are."""
+        return None
 
 
 @dataclass(frozen=True)
@@ -62,11 +88,14 @@ class Constant(Op):
     def evaluate(self, node: "Node", *operands: Array) -> Array:
         return self.data
 
+    def at(self, iteration: int) -> "Node":
+        raise AssertionError("only a parameter varies")
+
     @property
     def literal(self) -> Array | None:
         return self.data
 
-    @property
+    @cached_property
     def extremes(self) -> tuple[float, float]:
         data = self.data
         return (float(data.min()), float(data.max())) if data.size else (0.0, 0.0)
@@ -106,8 +135,8 @@ class Node:
 
     @property
     def constant(self) -> Array | None:
-        """A constant's values. For a parameter this loads them, so ask only to compute with them."""
-        return self.op.data if isinstance(self.op, Constant) else None
+        """A constant's values, unless they vary with a loop. For a parameter this loads them."""
+        return self.op.data if isinstance(self.op, Constant) and not self.op.varies_with() else None
 
     @property
     def literal(self) -> Array | None:
@@ -132,6 +161,10 @@ class Node:
             return None
         first = data.flat[0]
         return float(first) if first == data.flat[-1] and np.all(data == first) else None
+
+    def at(self, iteration: int) -> "Node":
+        """The constant that this is in one iteration, if it varies; otherwise the node itself."""
+        return self.op.at(iteration) if isinstance(self.op, Constant) and self.op.varies_with() else self
 
     def named(self, name: str) -> "Node":
         """A copy with this name, for a node that nothing uses yet. Names are never taken away."""
@@ -183,9 +216,29 @@ class Graph:
         users = self.users[node]
         return users[0] if len(users) == 1 and node not in self.outputs.values() else None
 
+    @cached_property
+    def bodies(self) -> Mapping[Node, Loop]:
+        return bodies(self.nodes)
+
+    def runs(self, node: Node) -> int:
+        """How often one call computes the node."""
+        return self.bodies[node].count if node in self.bodies else 1
+
     @property
     def operations(self) -> int:
-        return sum(node.op.operations(node) for node in self.nodes)
+        return sum(node.op.operations(node) * self.runs(node) for node in self.nodes)
+
+
+def bodies(nodes: Iterable[Node]) -> dict[Node, Loop]:
+    """Of nodes given operands first, those that are in the body of a loop, each with that loop."""
+    found: dict[Node, Loop] = {}
+    for node in nodes:
+        loop = node.op.varies_with()
+        if found and not loop and not node.op.closes_loop:
+            loop = next((found[operand] for operand in node.inputs if operand in found), None)
+        if loop:
+            found[node] = loop
+    return found
 
 
 def in_order(roots: Iterable[Node], stop: Iterable[Node] = ()) -> tuple[Node, ...]:

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tilewright.ir.graph import Constant, Graph, Node, in_order
+from tilewright.ir.graph import Constant, Graph, Node, bodies, in_order
 from tilewright.ir.ops.convert import Cast
+from tilewright.ir.ops.loops import Argument, Flow, Repeat, Result, Slot, yielded
 from tilewright.ir.ops.views import View
 from tilewright.ir.types import Array, DType
 
@@ -31,15 +32,26 @@ def compute(wanted: Iterable[Node], known: Mapping[Node, Array], *, exact: bool 
 def walk(
     wanted: Iterable[Node], known: Mapping[Node, Array], *, exact: bool = False
 ) -> Iterator[tuple[Node, Array]]:
-    """Every value on the way from `known` to `wanted`. Each is dropped after its last use."""
+    """Every value on the way from `known` to `wanted`. Each is dropped after its last use.
+
+    Of a loop, only its results are given.
+    """
     order = in_order(wanted, stop=known)
     uses = Counter(operand for node in order if node not in known for operand in node.inputs)
     live: dict[Node, Array] = {}
+    inside, results = bodies(order), {}
     for node in order:
         if node in known:
             value = known[node]
             if value.shape != node.shape:
                 raise ValueError(f"{node} was given a value of shape {value.shape}")
+        elif node in inside:
+            continue
+        elif isinstance(node.op, Repeat):
+            results[node] = _iterate(node, [x for x in inside if inside[x] is node.op.loop], live, exact)
+            continue
+        elif isinstance(node.op, Result):
+            value = _result(node.op, results[node.inputs[0]][node.op.slot])
         else:
             value = evaluate(node, [live[operand] for operand in node.inputs], exact=exact)
             for operand in node.inputs:
@@ -49,6 +61,35 @@ def walk(
         if uses[node]:
             live[node] = value
         yield node, value
+
+
+def _iterate(
+    repeat: Node, body: list[Node], outside: Mapping[Node, Array], exact: bool
+) -> dict[Slot, list[Array]]:
+    """Each slot's value in every iteration."""
+    assert isinstance(repeat.op, Repeat)
+    loop, values = repeat.op.loop, dict(outside)
+    found: dict[Slot, list[Array]] = {slot: [] for slot in repeat.op.slots}
+    for iteration in range(loop.count):
+        for node in body:
+            given = [values[operand] for operand in node.inputs]
+            if not isinstance(node.op, Argument):
+                values[node] = evaluate(node.at(iteration), given, exact=exact)
+            elif node.op.slot.flow is Flow.SLICED:
+                values[node] = given[0][loop.place(iteration), ...]
+            elif node.op.slot.flow is Flow.LISTED:
+                values[node] = given[iteration]
+            else:
+                values[node] = (found[node.op.slot] or given)[-1]
+        for slot, node in yielded(repeat).items():
+            found[slot].append(values[node])
+    return found
+
+
+def _result(op: Result, values: list[Array]) -> Array:
+    if op.slot.flow is Flow.SLICED:
+        return np.stack(values[:: -1 if op.loop.reverse else 1])
+    return values[op.iteration if op.slot.flow is Flow.LISTED else -1]
 
 
 def evaluate(node: Node, operands: Sequence[Array], *, exact: bool = False) -> Array:

@@ -1,13 +1,14 @@
 """Weights that are not in memory: they are read on demand, computed on demand, or absent."""
 
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
 
 from tilewright.errors import Refusal
 from tilewright.ir import interpreter, ops
-from tilewright.ir.graph import Constant, Node, Op
+from tilewright.ir.graph import Constant, Loop, Node, Op
+from tilewright.ir.ops.loops import Flow
 from tilewright.ir.types import Array, TensorType
 
 _DECLARED_EXTREMES = (-1.0, 1.0)
@@ -24,12 +25,24 @@ class Parameter(Constant):
     def __init__(self, key: str, type: TensorType, source: Callable[[], Array] | Node | None = None) -> None:
         object.__setattr__(self, "type", type)
         self.key, self.source = key, source
+        operands = source.inputs if isinstance(source, Node) else ()
+        self._loop = next(filter(None, (operand.op.varies_with() for operand in operands)), None)
+
+    def varies_with(self) -> Loop | None:
+        return self._loop
+
+    def at(self, iteration: int) -> Node:
+        recipe = self.source
+        assert isinstance(recipe, Node) and self._loop
+        operands = tuple([operand.at(iteration) for operand in recipe.inputs])
+        return folded(Node(recipe.op, operands, recipe.type, self._loop.layer_at(recipe.layer, iteration)))
 
     def infer(self, *operands: TensorType) -> TensorType:
         return self.type
 
     @property
     def data(self) -> Array:
+        assert not self._loop, "only each iteration has values"
         if self.source is None:
             raise Refusal("these weights are absent", "Give the model to `load_weights` first.", self.key)
         return values_of(self.source) if isinstance(self.source, Node) else self.source()
@@ -52,7 +65,25 @@ class Parameter(Constant):
             if isinstance(recipe.op, ops.Cast) and recipe.dtype.is_float and not recipe.op.saturate:
                 low, high = recipe.dtype.store(np.array(recipe.inputs[0].extremes))
                 return float(low), float(high)
+        if self._loop:
+            ends = np.array([self.at(iteration).extremes for iteration in range(self._loop.count)])
+            return float(ends.min()), float(ends.max())
         return super().extremes
+
+
+class Varying(Parameter):
+    """Another constant in each iteration of a loop. What is computed from it varies too."""
+
+    def __init__(self, loop: Loop, members: Sequence[Node]) -> None:
+        super().__init__(members[0].layer, members[0].type)
+        self._loop, self._members = loop, members
+
+    def at(self, iteration: int) -> Node:
+        return self._members[iteration]
+
+    @cached_property
+    def is_absent(self) -> bool:
+        return any(map(is_absent, self._members))
 
 
 class Weights(Mapping[str, Array]):
@@ -79,10 +110,26 @@ def is_absent(node: Node) -> bool:
     return isinstance(node.op, Parameter) and node.op.is_absent
 
 
-def deferred(node: Node) -> Parameter:
-    """A node of constants, some of them parameters, folded without computing it."""
-    key = next(operand.op.key for operand in node.inputs if isinstance(operand.op, Parameter))
-    return Parameter(key, node.type, node)
+def folded(node: Node) -> Node:
+    """A node whose operands are all constants. With a parameter among them, nothing is computed yet."""
+    op, values = node.op, [operand.literal for operand in node.inputs if operand.literal is not None]
+    if isinstance(op, ops.Argument) and op.slot.flow is Flow.LISTED:
+        op = Varying(op.loop, node.inputs)
+    elif isinstance(op, ops.Dequantize) or not op.folds:
+        return node
+    elif len(values) == len(node.inputs):
+        op = Constant(interpreter.evaluate(node, values), node.type)
+    else:
+        op = Parameter(next(x.op.key for x in node.inputs if isinstance(x.op, Parameter)), node.type, node)
+    return Node(op, (), node.type, node.layer)
+
+
+def transformed(constant: Node, change: Callable[[Node], Node]) -> Node:
+    """For a change that needs the values: it is made for each iteration of a constant that varies."""
+    if (loop := constant.op.varies_with()) is None:
+        return change(constant)
+    members = [change(constant.at(iteration)) for iteration in range(loop.count)]
+    return Node(Varying(loop, members), (), members[0].type, constant.layer)
 
 
 def values_of(node: Node) -> Array:

@@ -4,7 +4,7 @@ from dataclasses import fields, is_dataclass
 from enum import Enum
 
 from tilewright.ir.graph import Constant, Graph, Input, Node, Op
-from tilewright.ir.ops import Elementwise
+from tilewright.ir.ops import Argument, Elementwise, Repeat, Result
 from tilewright.ir.types import DType, Quantization
 
 _LISTED_ELEMENTS = 4
@@ -19,7 +19,7 @@ def to_text(graph: Graph, *, layers: bool = True) -> str:
         if not node.is_constant:
             return f"%{numbers[node]}"
         if node.type.size > _LISTED_ELEMENTS or node.quant or node.literal is None:
-            return f"const {node.type}"
+            return f"{'varying' if node.op.varies_with() else 'const'} {node.type}"
         values = ", ".join(f"{float(value):.6g}" for value in node.literal.flat)
         return f"[{values}]" if node.rank else values
 
@@ -43,12 +43,21 @@ def _attributes(op: object) -> list[str]:
     """Those that are not defaults, and that the name and the result's type do not already show."""
     if isinstance(op, Input):
         return [repr(op.port)]
+    if isinstance(op, Repeat):
+        return _attributes(op.loop)
+    if isinstance(op, Argument | Result):
+        iteration = [f"iteration={op.iteration}"] if isinstance(op, Result) and op.iteration else []
+        return [f"{op.slot.flow.value}={op.slot.number}", *iteration]
     if isinstance(op, Elementwise) or not is_dataclass(op):
         return []
     shown = []
     for item in fields(op):
         value = getattr(op, item.name)
-        if item.name == "shape" or isinstance(value, DType | Quantization) or value == item.default:
+        if (
+            item.name in ("shape", "layers")
+            or isinstance(value, DType | Quantization)
+            or value == item.default
+        ):
             continue
         if is_dataclass(value):
             shown += _attributes(value)

@@ -136,7 +136,7 @@ def merge_scales_and_shifts(b: Rewriter, node: Node, op: ops.Elementwise) -> Nod
         return None
     if inner.op == op:
         return b.map(op.fn, x, merged)
-    cancels = np.abs(np.asarray(merged.constant)).max(initial=0) > _LARGEST_SCALED_SHIFT
+    cancels = max(map(abs, merged.extremes)) > _LARGEST_SCALED_SHIFT
     return None if cancels else b.add(b.mul(x, second), merged)
 
 
@@ -160,11 +160,12 @@ def _loses_a_step(fn: Fn, first: Node, second: Node, merged: Node) -> bool:
         return True
     if fn is not Fn.ADD or not second.scalar:
         return False
-    kept = np.asarray(merged.constant, np.float64) - np.asarray(first.constant)
+    if merged.literal is None or first.literal is None:
+        return True
+    kept = merged.literal.astype(np.float64) - first.literal
     return not np.allclose(kept, second.scalar, rtol=_SHIFT_TOLERANCE, atol=0)
 
 
 def _is_ordinary(constant: Node) -> bool:
     """Whether a computed constant neither overflowed nor lost its precision in a narrow type."""
-    assert constant.constant is not None
-    return constant.dtype in (DType.F32, DType.F64) and bool(np.isfinite(constant.constant).all())
+    return constant.dtype in (DType.F32, DType.F64) and constant.is_finite

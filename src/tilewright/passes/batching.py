@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilewright.ir import Graph, Node, in_order, interpreter, ops
+from tilewright.ir import Graph, Node, in_order, interpreter, loops, ops
 
 _ARITHMETIC_ACROSS_AXES = (ops.MatMul, ops.Reduce, ops.Scan, ops.Composite)
 
@@ -32,6 +32,8 @@ class BatchFlow:
 
     def __init__(self, graph: Graph, rows: int) -> None:
         self.rows = rows
+        unrolled = loops.unroll(graph) if graph.bodies else None
+        graph = unrolled.graph if unrolled else graph
         self.strides = {x: x.type.size // rows for x in graph.inputs.values() if x.shape[:1] == (rows,)}
         self.chosen: dict[Node, Place] = {}
         """For each op but Reshape, the place at which it lets the batch through."""
@@ -43,6 +45,11 @@ class BatchFlow:
             else:
                 axis, inner = self.chosen[node] = self._choose(node)
                 self.strides[node] = inner * math.prod(node.shape[axis + 1 :])
+        # A first iteration may start from constants, so a body's nodes take after their later copies.
+        for node, copies in unrolled.copies.items() if unrolled else ():
+            if copy := next((x for x in reversed(copies) if x in self.strides), None):
+                self.strides[node] = self.strides[copy]
+                self.chosen |= {node: self.chosen[copy]} if copy in self.chosen else {}
 
     def places(self, node: Node) -> list[Place]:
         """Likeliest first. Only a batch of one has several: an axis of size 1, or an end of another."""
@@ -99,7 +106,7 @@ def rows_per_call(graph: Graph) -> int | None:
         return None
     ((rows,),) = leading
     if rows == 1:
-        return rows if _single_row_is_alone(graph) else None
+        return rows if _single_row_is_alone(loops.unrolled(graph)) else None
     try:
         flow = BatchFlow(graph, rows)
     except RowsInteract:

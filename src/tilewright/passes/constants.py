@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tilewright.ir import Array, DType, Node, Op, Quantization, interpreter, ops
+from tilewright.ir import Array, Builder, DType, Node, Op, Quantization, interpreter, ops
 from tilewright.passes.match import is_plain, is_weight
 from tilewright.passes.rewrite import Rewriter, rule
 
@@ -13,7 +13,7 @@ _BITS_OF_A_GRID = 8
 
 @rule(Op)  # type: ignore[type-abstract]
 def fold_empty(b: Rewriter, node: Node, op: Op) -> Node | None:
-    if node.inputs and not node.type.size:
+    if node.inputs and not node.type.size and not isinstance(op, ops.Argument):
         return b.constant(np.zeros(node.shape), node.dtype, node.quant)
     return None
 
@@ -21,7 +21,7 @@ def fold_empty(b: Rewriter, node: Node, op: Op) -> Node | None:
 @rule(Op)  # type: ignore[type-abstract]
 def fold_quantized_weights(b: Rewriter, node: Node, op: Op) -> Node | None:
     """A view of quantized weights is quantized weights. Arithmetic on them gives plain ones."""
-    if not node.inputs or isinstance(op, ops.Dequantize) or not all(map(is_weight, node.inputs)):
+    if not node.inputs or isinstance(op, ops.Dequantize | ops.LoopOp) or not all(map(is_weight, node.inputs)):
         return None
     x = node.inputs[0]
     if isinstance(op, ops.Reshape | ops.Transpose | ops.Slice | ops.Broadcast):
@@ -68,7 +68,7 @@ def label_weights_on_a_grid(b: Rewriter, node: Node, op: Op) -> Node | None:
 RULES = (fold_empty, fold_quantized_weights, shrink_operands, label_weights_on_a_grid)
 
 
-def shrunk(b: Rewriter, x: Node) -> Node:
+def shrunk(b: Builder, x: Node) -> Node:
     """The smallest operand that broadcasts to the same values."""
     if isinstance(x.op, ops.Broadcast):
         return x.inputs[0]

@@ -46,6 +46,8 @@ class _Rebatcher:
         op = node.op
         if node.inputs and not node.type.size:
             return b.constant(np.zeros(node.shape), node.dtype, node.quant)
+        if isinstance(op, ops.LoopOp):
+            return b.apply(op, *self._across_edge(b, node)).named(node.name)
         if node not in self._flow.strides:
             return with_operands(b, node, tuple(self._new[x] for x in node.inputs))
         if isinstance(op, ops.Input):
@@ -57,21 +59,36 @@ class _Rebatcher:
             op = replace(op, shape=self._resized(op.shape, self._flow.chosen[node].axis))
         return b.apply(op, *(self._operand(b, node, p) for p in range(len(node.inputs)))).named(node.name)
 
+    def _across_edge(self, b: Builder, node: Node) -> list[Node]:
+        """The operands of a loop's op. They take their shapes now, since a loop needs them to agree."""
+        flow = self._flow
+        if isinstance(node.op, ops.Argument) and node in flow.strides:
+            axis, inner = flow.places(node)[0]
+            return [self._following(b, x, axis + x.rank - node.rank, inner) for x in node.inputs]
+        return [
+            self._following(b, x, *flow.places(x)[0]) if x in flow.strides else self._new[x]
+            for x in node.inputs
+        ]
+
     def _operand(self, b: Builder, node: Node, position: int) -> Node:
         old, own = node.inputs[position], self._flow.operand_axis(node, position)
+        if own is None or (
+            old not in self._flow.strides and old.shape[own] == 1 and not _sets_the_shape(node, position)
+        ):
+            return self._new[old]
+        return self._following(b, old, own, self._flow.chosen[node].inner)
+
+    def _following(self, b: Builder, old: Node, axis: int, inner: int) -> Node:
+        """The value with the new batch on this axis."""
         x = self._new[old]
-        if own is None:
-            return x
         if old not in self._flow.strides:
-            if old.shape[own] == 1 and not _sets_the_shape(node, position):
-                return x
             # It was repeated to fit the old batch, as a class token is.
-            before, after = old.shape[:own], [self._flow.chosen[node].inner, *old.shape[own + 1 :]]
+            before, after = old.shape[:axis], [inner, *old.shape[axis + 1 :]]
             by_row = b.reshape(x, [*before, -1, self._flow.rows, *after])
             x = b.broadcast(
-                b.slice_axis(by_row, own + 1, 0, 1), [*by_row.shape[: own + 1], self._batch, *after]
+                b.slice_axis(by_row, axis + 1, 0, 1), [*by_row.shape[: axis + 1], self._batch, *after]
             )
-        return b.reshape(x, self._resized(old.shape, own))
+        return b.reshape(x, self._resized(old.shape, axis))
 
     def _output(self, node: Node) -> Node:
         flow = self._flow

@@ -7,9 +7,10 @@ import numpy as np
 
 from tilewright.ir import Builder, DType, Graph, Node, ops
 from tilewright.ir.ops import Fn
+from tilewright.ir.parameter import transformed
+from tilewright.passes.constants import shrunk
 from tilewright.passes.rewrite import expand, rebuild, rewrite, with_operands
 from tilewright.precision import roundings
-from tilewright.precision.affine import compact
 from tilewright.precision.masks import feeding, masked_scores
 
 MATRIX_OPS = (ops.MatMul, ops.Conv, ops.Attention)
@@ -43,7 +44,7 @@ def is_fp8(dtype: DType) -> bool:
 def choose(graph: Graph, dtype: DType, native: tuple[DType, ...], everything: bool) -> dict[Node, DType]:
     """The type for each matrix op, and with `everything` for each other op that can bear it."""
     other = DType.BF16 if is_fp8(dtype) else dtype
-    fragile = feeding(node for node in graph.nodes if _needs_every_bit(node))
+    fragile = feeding((node for node in graph.nodes if _needs_every_bit(node)), graph)
     if other is DType.F16:
         fragile |= masked_scores(graph)
     types = {}
@@ -98,8 +99,14 @@ class _Caster:
                 if changed == op
                 else b.apply(changed, *operands).named(node.name)
             )
+        if isinstance(op, ops.Repeat):
+            carried = len(operands) - len(op.slots)
+            wanted_types = [x.dtype for x in (*operands[:carried] * 2, *operands[2 * carried :])]
+            return with_operands(b, node, tuple(map(self.convert, operands, wanted_types, node.inputs)))
         # A view of one tensor and a conversion take it in whatever type it has.
-        if isinstance(op, ops.Cast | ops.Quantize) or (isinstance(op, ops.View) and len(operands) == 1):
+        if isinstance(op, ops.Cast | ops.Quantize | ops.Result) or (
+            isinstance(op, ops.View) and len(operands) == 1
+        ):
             return with_operands(b, node, operands)
         types = [dtype or self._native(old.dtype) for old in node.inputs]
         if isinstance(op, ops.Normalize):
@@ -154,12 +161,10 @@ class _Caster:
         self, b: Builder, node: Node, op: ops.MatMul | ops.Conv, x: Node, weights: Node, dtype: DType
     ) -> Node:
         """Each output channel's weights, and the activations, are stretched over FP8's range."""
-        assert weights.constant is not None
-        top = dtype.bounds[1]
-        values = weights.constant.astype(np.float32)
-        peaks = np.abs(values).max(tuple(range(values.ndim - 1)), initial=0)
-        scales = np.where(peaks > 1e-30, peaks / top, 1).astype(np.float32)
-        narrow_weights = b.constant(np.clip(values / scales, -top, top), dtype)
+        top, values = dtype.bounds[1], b.cast(weights, DType.F32)
+        peaks = b.reduce(ops.Reduction.MAX, b.map(Fn.ABS, values), range(values.rank - 1), keep=False)
+        scales = b.map(Fn.WHERE, b.map(Fn.LESS, 1e-30, peaks), b.div(peaks, top), 1)
+        narrow_weights = b.cast(b.clip(b.div(values, scales), -top, top), dtype)
 
         axes = (x.rank - 1,) if isinstance(op, ops.MatMul) else tuple(range(1, x.rank))
         if (x, axes) not in self._scaled:
@@ -168,9 +173,9 @@ class _Caster:
             )
         narrow, scale = self._scaled[x, axes]
         total = b.apply(op, narrow, narrow_weights)
-        if scale.constant is not None:
-            return b.mul(total, b.constant(compact(scales * scale.constant), DType.F32))
-        return b.mul(b.mul(total, b.constant(compact(scales), DType.F32)), scale)
+        if scale.is_constant:
+            return b.mul(total, shrunk(b, b.mul(scales, scale)))
+        return b.mul(b.mul(total, shrunk(b, scales)), scale)
 
     def _stretched(
         self, b: Builder, x: Node, peak: float | None, axes: tuple[int, ...], dtype: DType
@@ -190,8 +195,12 @@ def _finite_in(b: Builder, constant: Node, dtype: DType) -> Node:
     if _fits(constant, dtype):
         return b.cast(constant, dtype)
     low, high = map(float, dtype.bounds)
-    wide = np.asarray(constant.constant, np.float64)
-    return b.constant(np.where(np.isinf(wide), wide, np.clip(wide, low, high)), dtype)
+
+    def clipped(values: Node) -> Node:
+        wide = np.asarray(values.constant, np.float64)
+        return b.constant(np.where(np.isinf(wide), wide, np.clip(wide, low, high)), dtype)
+
+    return transformed(constant, clipped)
 
 
 def _fits(x: Node, dtype: DType) -> bool:

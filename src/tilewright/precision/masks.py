@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from tilewright.ir import Array, Graph, Node, ops
+from tilewright.ir import Array, Graph, Node, loops, ops
 from tilewright.ir.ops import Fn
 from tilewright.precision.affine import constant_value
 
@@ -20,9 +20,9 @@ def masked_scores(graph: Graph) -> set[Node]:
     found: set[Node] = set()
     for node in graph.nodes:
         if isinstance(node.op, ops.Attention) and len(node.inputs) > 3:
-            found |= feeding(node.inputs[3:])
+            found |= feeding(node.inputs[3:], graph)
         elif isinstance(node.op, ops.Softmax):
-            path = feeding([node])
+            path = feeding([node], graph)
             if any(isinstance(item.op, ops.Input) or is_masking_constant(item) for item in path):
                 found |= path
     return found
@@ -59,14 +59,18 @@ def is_masking_constant(node: Node) -> bool:
     return values is not None and values.min(initial=0) <= -MASKED
 
 
-def feeding(roots: Iterable[Node]) -> set[Node]:
-    """The roots, and what they are computed from by elementwise steps and views."""
+def feeding(roots: Iterable[Node], around: Graph | None = None) -> set[Node]:
+    """The roots, and what they are computed from by elementwise steps and views, and `around` its loops."""
     found: set[Node] = set()
+    handed = loops.sources(around) if around and around.bodies else {}
     waiting = list(roots)
     starts = set(waiting)
     while waiting:
         node = waiting.pop()
-        if node not in found and (node in starts or isinstance(node.op, _STEPS) or not node.inputs):
+        if node not in found and node in handed:
+            found.add(node)
+            waiting += handed[node]
+        elif node not in found and (node in starts or isinstance(node.op, _STEPS) or not node.inputs):
             found.add(node)
             waiting += node.inputs
     return found

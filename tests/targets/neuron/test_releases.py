@@ -36,6 +36,7 @@ CASES = {
     "two ranks": (lambda: networks.encoder(16, 128, depth=1), {"target": "inf2", "tensor_parallel": 2}),
     "odd tokens": (lambda: attention(197, 197), {"model_type": "transformer"}),
     "decoding": (lambda: attention(1, 256), {"model_type": "transformer"}),
+    "a loop": (lambda: networks.encoder(16, 32, depth=8), {"model_type": "transformer"}),
     "mixture": (mixture, {}),
 }
 

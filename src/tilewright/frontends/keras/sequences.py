@@ -23,7 +23,7 @@ def _operands(layer: Layer) -> tuple[Node, list[Node]]:
 
 
 def recur(b: Builder, layer: Layer, cell: recurrent.Cell, drive: Node, states: int) -> list[Node]:
-    """A recurrent layer's results. `drive` is [B, T, features], as `recurrent.unroll` explains."""
+    """A recurrent layer's results. `drive` is [B, T, features], as `recurrent.recur` explains."""
     if layer.get("stateful") or layer.get("time_major"):
         raise unsupported("a recurrent layer that is stateful or time-major")
 
@@ -33,7 +33,7 @@ def recur(b: Builder, layer: Layer, cell: recurrent.Cell, drive: Node, states: i
     given = _operands(layer)[1]
     zeros = b.broadcast(b.constant(0, drive.dtype), [drive.shape[0], layer.get("units")])
     mask = layer.mask and in_turn(b.reshape(b.cast(layer.mask, DType.BOOL), [*drive.shape[:2], 1]))
-    outputs, state = recurrent.unroll(b, cell, in_turn(drive), tuple(given) or (zeros,) * states, mask=mask)
+    outputs, state = recurrent.recur(b, cell, in_turn(drive), tuple(given) or (zeros,) * states, mask=mask)
     last = state[0]
     if mask and (given or layer.get("zero_output_for_mask")):
         # Otherwise a masked step repeats the output before it, and before the first there is none.

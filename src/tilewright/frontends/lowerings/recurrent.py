@@ -1,4 +1,4 @@
-"""Recurrent layers, unrolled over time.
+"""Recurrent layers, as loops over time.
 
 A sequence is [T, B, features] and a state is [B, H]. The caller projects the input for all steps at once,
 and passes that as `drive` [T, B, gates * H], with the input bias added.
@@ -9,7 +9,8 @@ from typing import TypeAlias
 
 from tilewright import limits
 from tilewright.frontends.lowerings.axes import split_evenly
-from tilewright.ir import Builder, Node
+from tilewright.ir import Builder, Loop, Node
+from tilewright.ir.loops import LoopBuilder
 from tilewright.ir.ops import Fn
 from tilewright.ir.types import require
 
@@ -21,7 +22,7 @@ Cell: TypeAlias = Callable[[Node, State], State]
 """(one step's drive, the state) -> the next state, whose first part is the output."""
 
 
-def unroll(
+def recur(
     b: Builder, cell: Cell, drive: Node, state: State, *, reverse: bool = False, mask: Node | None = None
 ) -> tuple[Node, State]:
     """The output of every step, in the order of the input, and the last state.
@@ -29,19 +30,16 @@ def unroll(
     Where the `mask` [T, B, 1] is false, a step leaves the state as it was.
     """
     require(drive.rank == 3, f"a sequence needs three axes, not {list(drive.shape)}")
-    limits.require_within(drive.shape[0], MOST_STEPS, "steps to unroll")
-    outputs = []
-    for time in range(drive.shape[0])[:: -1 if reverse else 1]:
-        new = cell(_at(b, drive, time), state)
-        if mask:
-            new = tuple(b.map(Fn.WHERE, _at(b, mask, time), *pair) for pair in zip(new, state, strict=True))
-        state = new
-        outputs.append(b.unsqueeze(state[0], [0]))
-    return b.concat(outputs[:: -1 if reverse else 1], 0), state
-
-
-def _at(b: Builder, sequence: Node, time: int) -> Node:
-    return b.squeeze(b.slice_axis(sequence, 0, time, time + 1), [0])
+    limits.require_within(drive.shape[0], MOST_STEPS, "steps")
+    require(drive.shape[0] > 0, "a sequence needs at least one step")
+    loop = LoopBuilder(b, Loop(drive.shape[0], reverse))
+    before = tuple(loop.carried(b.broadcast(x, (drive.shape[1], x.shape[-1]))) for x in state)
+    after = cell(loop.sliced(drive), before)
+    if mask:
+        counts = loop.sliced(mask)
+        after = tuple(b.map(Fn.WHERE, counts, *pair) for pair in zip(after, before, strict=True))
+    last, (outputs,), _ = loop.close(after, sliced=after[:1])
+    return outputs, tuple(last)
 
 
 def simple_cell(b: Builder, weights: Node, activation: Activation) -> Cell:

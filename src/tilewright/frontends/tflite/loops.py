@@ -7,7 +7,7 @@ from tilewright import limits
 from tilewright.errors import Refusal
 from tilewright.frontends.damage import unsupported
 from tilewright.frontends.lowerings.axes import split_evenly
-from tilewright.frontends.lowerings.recurrent import MOST_STEPS, Cell, State, simple_cell, unroll
+from tilewright.frontends.lowerings.recurrent import MOST_STEPS, Cell, State, recur, simple_cell
 from tilewright.frontends.ports import how_to_fix
 from tilewright.frontends.tflite.operation import Operation
 from tilewright.ir import Builder, Node
@@ -114,4 +114,4 @@ def _over_time(b: Builder, op: Operation, cell: Cell, drive: Node, states: list[
     drive = b.transpose(drive, order)
     zero = b.constant(0, drive.dtype)
     start = tuple(b.broadcast(zero, [drive.shape[1], op.raw(place).shape[-1]]) for place in states)
-    return [b.transpose(unroll(b, step, drive, start)[0], order)]
+    return [b.transpose(recur(b, step, drive, start)[0], order)]

@@ -7,20 +7,21 @@ from tilewright.ir.ops.convert import Cast, Dequantize, Quantize
 from tilewright.ir.ops.elementwise import Elementwise, Fn
 from tilewright.ir.ops.index import Gather, GatherElements, TopK
 from tilewright.ir.ops.linear import Conv, MatMul
+from tilewright.ir.ops.loops import Argument, LoopOp, Repeat, Result
 from tilewright.ir.ops.reduce import Pool, Reduce, Reduction, Scan
 from tilewright.ir.ops.views import Broadcast, Concat, Pad, Reshape, Slice, Transpose, View
 from tilewright.ir.ops.window import Window
 
 __all__ = [
-    "Attention", "Broadcast", "Cast", "Composite", "Concat", "Constant", "Conv", "Dequantize", "Elementwise",
-    "Fn", "Gather", "GatherElements", "Input", "MatMul", "Normalize", "Pad", "Pool", "Quantize", "Reduce",
-    "Reduction", "Reshape", "Scan", "Slice", "Softmax", "TopK", "Transpose", "View", "Window",
-    "does_arithmetic", "integer", "state_space",
+    "Argument", "Attention", "Broadcast", "Cast", "Composite", "Concat", "Constant", "Conv", "Dequantize",
+    "Elementwise", "Fn", "Gather", "GatherElements", "Input", "LoopOp", "MatMul", "Normalize", "Pad", "Pool",
+    "Quantize", "Reduce", "Reduction", "Repeat", "Reshape", "Result", "Scan", "Slice", "Softmax", "TopK",
+    "Transpose", "View", "Window", "does_arithmetic", "integer", "state_space",
 ]  # fmt: skip
 
 
 def does_arithmetic(op: Op) -> bool:
     """False for an op that only moves values or converts them."""
     return not isinstance(
-        op, View | Gather | GatherElements | Input | Constant | Cast | Quantize | Dequantize
+        op, View | Gather | GatherElements | Input | Constant | Cast | Quantize | Dequantize | LoopOp
     )

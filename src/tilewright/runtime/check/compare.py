@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from tilewright.artifact.bundle import Artifact
@@ -16,6 +17,7 @@ from tilewright.data.sources import open_dataset
 from tilewright.errors import Refusal
 from tilewright.files import StrPath
 from tilewright.ir import Array, Graph, Node
+from tilewright.ir.loops import unrolled
 from tilewright.progress import step
 from tilewright.runtime.check import ports
 from tilewright.runtime.check.contract import Promise
@@ -53,13 +55,14 @@ def check(
     from tilewright.compiler import read_source
 
     compiled = (artifact if isinstance(artifact, Model) else load(artifact)).artifact
-    source = read_source(model, compiled.options, example_inputs)
+    read = partial(read_source, model, example_inputs=example_inputs, may_loop=compiled.source.has_loops)
+    source = read(compiled.options)
     rows = compiled.source.rows_per_call
     if rows and source.rows_per_call == 1 != rows and not compiled.options.input_shape:
         # Another format of the model may leave open the batch that the compiled one fixed.
-        source = read_source(model, replace(compiled.options, batch=rows), example_inputs)
+        source = read(replace(compiled.options, batch=rows))
     data = described(data, columns, header, label_column)
-    return compare(compiled, source.canonical, source.imported, data, labels)
+    return compare(compiled, unrolled(source.canonical), unrolled(source.imported), data, labels)
 
 
 def compare(

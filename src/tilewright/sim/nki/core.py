@@ -91,12 +91,14 @@ class Core:
         frame: Any = sys._getframe(2)
         while frame.f_code.co_filename.startswith(OUR_FOLDER):
             frame = frame.f_back
+        kernel_file, outer = (self.outermost or self._find_outermost(frame)).f_code.co_filename, frame
+        while outer.f_code.co_filename != kernel_file and outer.f_back:
+            outer = outer.f_back
         # Hashing a code object is slow; the entry keeps it alive, so its id stays its own.
-        outermost = self.outermost or self._find_outermost(frame)
-        key = (id(frame.f_code), frame.f_lasti, outermost.f_lasti)
+        key = (id(frame.f_code), frame.f_lasti, outer.f_lineno)
         found = self._sites.get(key)
         if found is None:
-            found = self._sites[key] = (_site_of(frame, outermost.f_lineno), frame.f_code)
+            found = self._sites[key] = (_site_of(frame, outer.f_lineno), frame.f_code)
         return found[0]
 
     def _find_outermost(self, frame: Any) -> FrameType:

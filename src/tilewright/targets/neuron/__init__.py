@@ -46,7 +46,7 @@ def rebind(program: Program, graph: Graph, options: Options) -> Program:
     # An earlier release may have written other kernels for the same graph.
     if (
         changed.sources != program.sources
-        and changed.sources != lower(program.graph, options, choices).sources
+        and lower(changed.graph, options, choices).sources != lower(program.graph, options, choices).sources
     ):
         raise Refusal(
             "the new weights need different kernels: on Neuron, shapes and scalar constants are in the code",

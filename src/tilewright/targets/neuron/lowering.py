@@ -8,7 +8,6 @@ emit/        prints the program
 tuning/      runs the last three for each set of choices that it tries
 """
 
-import math
 from dataclasses import replace
 
 import msgspec
@@ -17,17 +16,19 @@ from tilewright.artifact.program import Program
 from tilewright.errors import Refusal
 from tilewright.ir import Builder, DType, Graph, Node, Weights, ops
 from tilewright.options import Options
+from tilewright.passes.loops import with_casts_carried
 from tilewright.passes.rewrite import rebuild
 from tilewright.targets.neuron import support
 from tilewright.targets.neuron.graph.bands import Banded, in_bands, unbanded
 from tilewright.targets.neuron.graph.legalize import legalize
-from tilewright.targets.neuron.graph.parallel import rank_graph
+from tilewright.targets.neuron.graph.parallel import on_rank, rank_graph
 from tilewright.targets.neuron.graph.parameters import with_parameters
 from tilewright.targets.neuron.graph.projections import join_projections
-from tilewright.targets.neuron.interface import PLAN_VERSION, Choices, Plan, Port, Recorded
+from tilewright.targets.neuron.interface import PLAN_VERSION, Choices, Plan, Port
 from tilewright.targets.neuron.schedule.scheduler import schedule
 from tilewright.targets.neuron.schedule.views import Buffer, on_device
 from tilewright.targets.neuron.settings import Settings, Split
+from tilewright.targets.neuron.stored import StoredGraph
 from tilewright.targets.neuron.summary import layer_names, summarize
 from tilewright.targets.neuron.tuning.design import Design, design
 from tilewright.targets.neuron.tuning.search import search
@@ -38,47 +39,39 @@ def lower(graph: Graph, options: Options, choices: Choices | None = None) -> Pro
     settings = Settings.of(options)
     if problems := support.problems(graph):
         raise Refusal(problems)
-    graph = _names_on_casts(with_parameters(graph))
+    graph = _names_on_casts(with_parameters(with_casts_carried(graph)))
     ranks = options.tensor_parallel
-    schedules = [schedule(part, settings.fuse) for part in _rank_graphs(_numbered(graph), options, settings)]
+    steps = schedule(_rank_graph(_numbered(graph), options, settings), settings.fuse)
     variants: dict[int, int] = {}
     if choices:
         settings, variants = replace(settings, split=Split(choices.split)), dict(choices.variants)
     elif options.optlevel >= 3:
-        settings, variants = search(schedules[0], settings)
-    designs = [design(part, settings, variants) for part in schedules]
-    first = designs[0]
-    assert all(other.emitted.sources == first.emitted.sources for other in designs)
+        settings, variants = search(steps, settings)
+    built = design(steps, settings, variants)
 
-    keys = [
-        {name + f".{rank}" * (ranks > 1): buffer for name, buffer in other.emitted.weights.items()}
-        for rank, other in enumerate(designs)
-    ]
-    names = layer_names(first.calls)
+    stored = StoredGraph(graph)
+    weights = [_weights(built, rank, ranks) for rank in range(ranks)]
+    names = layer_names(built)
     plan = Plan(
         version=PLAN_VERSION,
         cores=settings.cores,
-        inputs=tuple(
-            _port(name, node, first.schedule.inputs.get(name)) for name, node in graph.inputs.items()
-        ),
-        outputs=tuple(
-            _port(name, node, first.schedule.outputs.get(name)) for name, node in graph.outputs.items()
-        ),
-        weights=tuple(map(tuple, keys)),
-        recorded=_recorded(graph, first),
-        layers=tuple((line, names[call]) for line, call in first.emitted.layers),
+        inputs=tuple(_port(name, node, steps.inputs.get(name)) for name, node in graph.inputs.items()),
+        outputs=tuple(_port(name, node, steps.outputs.get(name)) for name, node in graph.outputs.items()),
+        weights=tuple(map(tuple, weights)),
+        recorded=stored.recorded(built),
+        layers=tuple((line, names[call]) for line, call in built.emitted.layers),
         choices=Choices(settings.split.value, tuple(variants.items())),
     )
     return Program(
-        graph=graph,
-        sources=first.emitted.sources,
-        weights=Weights({key: _contents(buffer) for weights in keys for key, buffer in weights.items()}),
+        graph=stored.graph,
+        sources=built.emitted.sources,
+        weights=Weights({key: node for own in weights for key, node in own.items()}),
         plan=msgspec.json.decode(msgspec.json.encode(plan)),
-        summary=summarize(graph, first, settings, ranks),
+        summary=summarize(stored, built, settings, ranks),
     )
 
 
-def _rank_graphs(graph: Graph, options: Options, settings: Settings) -> list[Banded]:
+def _rank_graph(graph: Graph, options: Options, settings: Settings) -> Banded:
     """What each rank runs, in ops that all have kernels."""
     ranks = options.tensor_parallel
     transformer, unet = (options.model_type == name for name in ("transformer", "unet-inference"))
@@ -86,10 +79,8 @@ def _rank_graphs(graph: Graph, options: Options, settings: Settings) -> list[Ban
     if transformer and ranks == 1:
         graph = join_projections(graph)
     graph = legalize(graph, keep_attention=transformer, for_bands=unet)
-    parts = [rank_graph(graph, rank, ranks) for rank in range(ranks)] if ranks > 1 else [graph]
-    return [
-        in_bands(part, settings.cores, maps=unet) if transformer or unet else unbanded(part) for part in parts
-    ]
+    graph = rank_graph(graph, ranks) if ranks > 1 else graph
+    return in_bands(graph, settings.cores, maps=unet) if transformer or unet else unbanded(graph)
 
 
 def _names_on_casts(graph: Graph) -> Graph:
@@ -121,16 +112,14 @@ def _port(name: str, node: Node, buffer: Buffer | None) -> Port:
     return Port(name, node.shape, node.dtype.value, on_device(node.dtype).value, matrix)
 
 
-def _recorded(graph: Graph, built: Design) -> tuple[Recorded, ...]:
-    found = {}
-    for node, view in built.schedule.values.items():
-        index, tensor = int(node.name or -1), built.emitted.tensors.get(view.buffer)
-        if index >= 0 and tensor and graph.nodes[index].name and math.prod(view.shape) == view.elements:
-            found[index] = Recorded(index, tensor, view.offset, view.strides)
-    return tuple(found[index] for index in sorted(found))
-
-
-def _contents(buffer: Buffer) -> Node:
-    assert buffer.data is not None
-    b = Builder()
-    return b.reshape(b.cast(buffer.data, buffer.dtype), (buffer.rows, buffer.columns))
+def _weights(built: Design, rank: int, ranks: int) -> dict[str, Node]:
+    """The kernel's arguments on one rank, by their keys in the artifact."""
+    b, matrices = Builder(), {}
+    for buffer in dict.fromkeys(weight.buffer for weight in built.emitted.weights.values()):
+        assert buffer.data is not None
+        data = on_rank(buffer.data, rank) if ranks > 1 else buffer.data
+        matrices[buffer] = b.reshape(b.cast(data, buffer.dtype), (buffer.rows, buffer.columns))
+    return {
+        name + f".{rank}" * (ranks > 1): matrices[buffer].at(iteration)
+        for name, (buffer, iteration) in built.emitted.weights.items()
+    }

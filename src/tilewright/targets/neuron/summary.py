@@ -1,28 +1,27 @@
 """The plan in words and figures, for `inspect` and the report."""
 
 from collections import Counter
-from collections.abc import Sequence
 
 from tilewright.artifact.program import LayerInfo, Summary, Usage
 from tilewright.errors import Refusal
-from tilewright.ir import Graph
 from tilewright.targets.neuron import support
 from tilewright.targets.neuron.allocation.calls import KernelCall
 from tilewright.targets.neuron.schedule import terms
 from tilewright.targets.neuron.schedule.views import Buffer, Role
 from tilewright.targets.neuron.settings import Settings
+from tilewright.targets.neuron.stored import StoredGraph
 from tilewright.targets.neuron.tuning.design import Design
 
 _MOST_INSTRUCTIONS = 5_000_000
 """AWS's compiler unrolls every loop, and gives up beyond this."""
 
 
-def layer_names(calls: Sequence[KernelCall]) -> dict[KernelCall, str]:
+def layer_names(built: Design) -> dict[KernelCall, str]:
     """A different name for each call."""
     seen: Counter[str] = Counter()
     names = {}
-    for call in calls:
-        name = stem = call.step.layer or call.kind
+    for call, runs in _runs(built).items():
+        name = stem = (call.step.layer or call.kind) + f" x{runs}" * (runs > 1)
         while seen[name]:
             seen[stem] += 1
             name = f"{stem} ({seen[stem]})"
@@ -31,26 +30,31 @@ def layer_names(calls: Sequence[KernelCall]) -> dict[KernelCall, str]:
     return names
 
 
-def summarize(graph: Graph, built: Design, settings: Settings, ranks: int) -> Summary:
-    device, names = settings.device, layer_names(built.calls)
+def _runs(built: Design) -> dict[KernelCall, int]:
+    regions = built.schedule.regions()
+    return {built.calls[place]: body.turns if body else 1 for places, body in regions for place in places}
+
+
+def summarize(stored: StoredGraph, built: Design, settings: Settings, ranks: int) -> Summary:
+    device, names, runs = settings.device, layer_names(built), _runs(built)
     hbm = _hbm_bytes(built)
     if hbm > device.hbm_bytes:
         what = f"the model needs {hbm:,} bytes of HBM, and a logical core has {device.hbm_bytes:,}"
         raise Refusal(what, "Use a smaller batch, or --tensor-parallel.")
-    instructions = sum(call.instructions for call in built.calls)
+    instructions = sum(call.instructions * count for call, count in runs.items())
     banks = max((call.psum_banks for call in built.calls), default=0)
-    notes = support.narrowings(graph)
+    notes = support.narrowings(stored.graph)
     if instructions > _MOST_INSTRUCTIONS:
         notes.append(f"AWS's compiler will refuse {instructions:,} instructions; use a smaller batch.")
     if ranks > 1:
-        exchanges = sum(call.step.is_collective for call in built.calls)
+        exchanges = sum(count for call, count in runs.items() if call.step.is_collective)
         notes.append(
             f"The weights are split over {ranks} ranks, which exchange data {exchanges} times a call."
             if exchanges
             else f"No layer's weights divide among {ranks} ranks, so each rank runs the whole model."
         )
     return Summary(
-        layers=tuple(_layer(names[call], call, built) for call in built.calls),
+        layers=tuple(_layer(names[call], call, built, stored) for call in built.calls),
         usage=(
             Usage(
                 resource="SBUF partition",
@@ -66,7 +70,7 @@ def summarize(graph: Graph, built: Design, settings: Settings, ranks: int) -> Su
     )
 
 
-def _layer(name: str, call: KernelCall, built: Design) -> LayerInfo:
+def _layer(name: str, call: KernelCall, built: Design, stored: StoredGraph) -> LayerInfo:
     step = call.step
     nodes = {*step.nodes, *(term.node for term in step.terms if isinstance(term, terms.Apply))}
     kept = any(view.buffer in built.residency.kept for _, view in step.results)
@@ -76,7 +80,7 @@ def _layer(name: str, call: KernelCall, built: Design) -> LayerInfo:
         kind=call.kind,
         precision=(step.anchor.inputs[0].dtype if step.anchor else step.results[0][1].buffer.dtype).value,
         mapping=f"{call.description}; {cores}" + "; the result stays in SBUF" * kept,
-        nodes=tuple(sorted(int(node.name) for node in nodes if node.name)),
+        nodes=stored.indices(nodes),
     )
 
 
@@ -89,4 +93,7 @@ def _hbm_bytes(built: Design) -> int:
         live |= {b for b in call.parameters if b.role is Role.ACTIVATION and b not in built.residency.kept}
         peak = max(peak, sum(buffer.nbytes for buffer in live))
         live = {buffer for buffer in live if last[buffer] is not call}
-    return peak + sum(buffer.nbytes for buffer in last if buffer.role is not Role.ACTIVATION)
+    ports = (*built.schedule.inputs.values(), *built.schedule.outputs.values())
+    return peak + sum(
+        b.nbytes for b in (*ports, *(weight.buffer for weight in built.emitted.weights.values()))
+    )

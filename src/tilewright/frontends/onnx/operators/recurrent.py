@@ -1,4 +1,4 @@
-"""RNN, GRU and LSTM, unrolled."""
+"""RNN, GRU and LSTM."""
 
 import functools
 from collections.abc import Callable
@@ -24,7 +24,7 @@ _IS_REVERSED = {"forward": [False], "reverse": [True], "bidirectional": [False, 
 
 @operator("RNN", "GRU", "LSTM")
 def recurrent_layer(b: Builder, c: Call) -> Result:
-    return _unrolled(b, c, c.input(2).shape[-1], functools.partial(_cell_and_drive, b, c))
+    return _over_time(b, c, c.input(2).shape[-1], functools.partial(_cell_and_drive, b, c))
 
 
 def lstm_with(b: Builder, c: Call, projection: Callable[[int, int], Projection]) -> Result:
@@ -44,10 +44,10 @@ def lstm_with(b: Builder, c: Call, projection: Callable[[int, int], Projection])
             drive = b.add(drive, b.add(*split_evenly(b, part(b, c.input(3), direction), 0, 2)))
         return cell, drive
 
-    return _unrolled(b, c, c.integer("hidden_size"), cell_and_drive)
+    return _over_time(b, c, c.integer("hidden_size"), cell_and_drive)
 
 
-def _unrolled(
+def _over_time(
     b: Builder, c: Call, width: int, cell_and_drive: Callable[[Node, int], tuple[recurrent.Cell, Node]]
 ) -> Result:
     c.allow_only("activations", "direction", "hidden_size", "input_forget", "layout", "linear_before_reset")
@@ -69,7 +69,7 @@ def _unrolled(
     for direction, reverse in enumerate(directions):
         cell, drive = cell_and_drive(x, direction)
         start = tuple(part(b, state, direction) for state in starts)
-        output, state = recurrent.unroll(b, cell, drive, start, reverse=reverse)
+        output, state = recurrent.recur(b, cell, drive, start, reverse=reverse)
         outputs.append(b.unsqueeze(output, [1]))
         states.append([b.unsqueeze(item, [0]) for item in state])
     joined = b.concat(outputs, 1)

@@ -11,7 +11,7 @@ from tilewright.targets.neuron.settings import Settings
 from tilewright.targets.neuron.writer.access import Box
 from tilewright.targets.neuron.writer.constants import Constants
 from tilewright.targets.neuron.writer.kernel import KernelBuilder
-from tilewright.targets.neuron.writer.memory import Use
+from tilewright.targets.neuron.writer.memory import TURN, Use
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,26 +20,26 @@ class KernelCall:
     kind: str
     description: str
     parameters: Mapping[Buffer, str]
-    starts: Mapping[str, int]
+    starts: Mapping[str, int | str]
     """The parameters that say where slices start, and their values."""
+    stepped: frozenset[Buffer]
     body: tuple[str, ...]
     uses: Mapping[Buffer, tuple[Use, ...]]
-    """A repeat shares its original's, whose accesses name that call's buffers of the same shapes."""
     cores: tuple[int, ...]
     scratch_bytes: int
     psum_banks: int
     instructions: int
     variant: int
     variants: int
-    original: "KernelCall | None" = None
-    """The call that it repeats on other buffers."""
 
     @cached_property
     def text(self) -> tuple[str, ...]:
         """Equal for calls that can share a kernel."""
-        if self.original:
-            return self.original.text
         return (self.kind, self.description, *self.parameters.values(), *self.starts, *self.body)
+
+    @property
+    def written(self) -> list[Buffer]:
+        return [buffer for buffer, uses in self.uses.items() if any(use.writes for use in uses)]
 
     def boxes(self, buffer: Buffer, core: int, writes: bool) -> list[Box]:
         uses = self.uses.get(buffer, ()) if core in self.cores else ()
@@ -65,7 +65,8 @@ def write_call(
         kind=kind,
         description=description,
         parameters={buffer: memory.parameters[buffer] for buffer in order},
-        starts=memory.starts,
+        starts={**memory.starts, **({TURN: TURN} if memory.stepped else {})},
+        stepped=frozenset(memory.stepped),
         body=tuple(code.lines),
         uses={buffer: tuple(use for use in memory.uses if use.access.buffer is buffer) for buffer in order},
         cores=tuple(range(settings.cores)) if everywhere else (step.core or 0,),

@@ -15,6 +15,7 @@ from tilewright.hardware.neuron import costs
 from tilewright.targets.neuron.allocation.barriers import Barriers
 from tilewright.targets.neuron.allocation.calls import KernelCall
 from tilewright.targets.neuron.graph.kinds import is_checked
+from tilewright.targets.neuron.schedule.steps import Body
 from tilewright.targets.neuron.schedule.views import Buffer, Role
 from tilewright.targets.neuron.settings import Settings
 from tilewright.targets.neuron.writer.access import Box
@@ -43,71 +44,140 @@ class Staged:
 
 @dataclass
 class Residency:
+    barriers: Barriers
     kept: dict[Buffer, int] = field(default_factory=dict)
     """The height of each kept buffer."""
     staged: dict[int, list[Staged]] = field(default_factory=lambda: defaultdict(list))
     """By the place of the call."""
-    barriers: dict[int, list[Buffer]] = field(default_factory=dict)
-    """By the place of the call that they follow."""
+    hoisted: dict[Body, dict[Buffer, int]] = field(default_factory=lambda: defaultdict(dict))
+    """What every iteration reads alike is fetched before the loop."""
     peak_bytes: int = 0
 
     def on_chip(self, place: int, call: KernelCall) -> dict[Buffer, int]:
-        kept = {buffer: self.kept[buffer] for buffer in call.parameters if buffer in self.kept}
-        return kept | {item.buffer: item.height for item in self.staged[place]}
+        found = self.kept | {item.buffer: item.height for item in self.staged[place]}
+        for body, heights in self.hoisted.items():
+            found |= heights if place in body.places else {}
+        return {buffer: found[buffer] for buffer in call.parameters if buffer in found}
 
 
-def assign(calls: Sequence[KernelCall], settings: Settings) -> Residency:
-    places: dict[Buffer, list[int]] = defaultdict(list)
-    for place, call in enumerate(calls):
-        for buffer in call.parameters:
-            places[buffer].append(place)
-    barriers = Barriers(calls, places)
-    result = Residency(barriers=barriers.after)
-    crossing = {buffer for buffers in barriers.after.values() for buffer in buffers}
+def assign(calls: Sequence[KernelCall], bodies: Sequence[Body], settings: Settings) -> Residency:
+    return _Assigner(calls, bodies, settings).result
 
-    def may_keep(buffer: Buffer) -> bool:
-        users = [calls[place] for place in places[buffer]]
-        writers = [call for call in users if any(use.writes for use in call.uses[buffer])]
-        # `check` must be able to see the codes of every quantized layer.
-        if any(is_checked(n) for call in writers for n in call.step.nodes) and not writers[-1].fills(buffer):
-            return False
-        in_band = all(call.step.core is not None for call in users)
-        return settings.keep or in_band or all(call.kind in settings.chained for call in users)
 
-    capacity = int(settings.device.sbuf_bytes_per_partition * _USABLE)
-    taken = [call.scratch_bytes for call in calls]
+class _Assigner:
+    def __init__(self, calls: Sequence[KernelCall], bodies: Sequence[Body], settings: Settings) -> None:
+        self._calls, self._bodies, self._settings = calls, bodies, settings
+        self._places: dict[Buffer, list[int]] = defaultdict(list)
+        for place, call in enumerate(calls):
+            for buffer in call.parameters:
+                self._places[buffer].append(place)
+        self._body_at = {place: body for body in bodies for place in body.places}
+        self._taken = [call.scratch_bytes for call in calls]
+        self.result = Residency(Barriers(calls, bodies, settings.cores))
+        self._keep()
+        if settings.block:
+            for body in bodies:
+                self._hoist(body)
+            for place in range(len(calls)):
+                self._stage(place)
+        self.result.peak_bytes = max(self._taken, default=0)
 
-    def reserve(amount: int, first: int, last: int) -> bool:
-        fits = max(taken[first : last + 1]) + amount <= capacity
+    def _reserve(self, *needs: tuple[int, range]) -> bool:
+        """Bytes of each partition at these places: all of them, or none."""
+        first, stop = min(span.start for _, span in needs), max(span.stop for _, span in needs)
+        taken = [self._taken[p] + sum(size for size, span in needs if p in span) for p in range(first, stop)]
+        fits = max(taken) <= self._settings.device.sbuf_bytes_per_partition * _USABLE
         if fits:
-            taken[first : last + 1] = [used + amount for used in taken[first : last + 1]]
+            self._taken[first:stop] = taken
         return fits
 
-    activations = [b for b in places if b.role is Role.ACTIVATION and b not in crossing and may_keep(b)]
-    for buffer in sorted(activations, key=lambda b: places[b][-1] - places[b][0]):
-        height = _height(use for place in places[buffer] for use in calls[place].uses[buffer])
-        if height and reserve(buffer.partition_bytes(height), places[buffer][0], places[buffer][-1]):
-            result.kept[buffer] = height
-    stagings: dict[tuple[KernelCall, str], Staged | None] = {}
+    def _uses(self, *buffers: Buffer, within: range | None = None) -> list[Use]:
+        places = ((buffer, place) for buffer in buffers for place in self._places[buffer])
+        return [use for b, p in places if within is None or p in within for use in self._calls[p].uses[b]]
 
-    def staging(call: KernelCall, buffer: Buffer) -> Staged | None:
-        """Repeats of a call move their parameters alike."""
-        key = call.original or call, call.parameters[buffer]
-        if key not in stagings:
-            stagings[key] = _staging(call, buffer, settings)
-        return stagings[key]
+    def _live_range(self, buffer: Buffer) -> range:
+        """A buffer that is shared with the outside lives through all of a loop."""
+        first, last = self._places[buffer][0], self._places[buffer][-1]
+        begins, ends = self._body_at.get(first), self._body_at.get(last)
+        if begins is ends and not (begins and buffer in begins.stacks):
+            return range(first, last + 1)
+        return range(begins.places.start if begins else first, ends.places.stop if ends else last + 1)
 
-    for place, call in enumerate(calls if settings.block else ()):
-        for buffer in sorted(call.parameters, key=lambda buffer: buffer.nbytes):
-            staged = None if buffer in result.kept else staging(call, buffer)
-            # A fetch takes in the gaps between what the kernel reads, which may be the other core's to write.
-            if staged is None or any(barriers.races(buffer, place, part) for part in staged.fetched):
+    def _keep(self) -> None:
+        fixed = set(self.result.barriers.crossing)
+        candidates: list[dict[Buffer, range]] = []
+        for body in self._bodies:
+            fixed.update(body.entering, body.leaving, body.listed)
+            for item in body.carried:
+                if item.next not in fixed and (not item.last or self._is_filled(item.next)):
+                    end = max(self._places[item.current], default=body.places.start)
+                    start = self._places[item.next][0]
+                    candidates.append(
+                        {
+                            item.current: range(body.places.start, end + 1),
+                            item.next: range(start, body.places.stop),
+                        }
+                    )
+                fixed.update((item.current, item.next))
+        free = [
+            b for b, places in self._places.items() if places and b.role is Role.ACTIVATION and b not in fixed
+        ]
+        candidates += [{buffer: self._live_range(buffer)} for buffer in free]
+        for tied in sorted(candidates, key=lambda tied: sum(map(len, tied.values()))):
+            height = _height(self._uses(*tied)) if all(map(self._may_keep, tied)) else None
+            if height and self._reserve(*((b.partition_bytes(height), span) for b, span in tied.items())):
+                self.result.kept |= dict.fromkeys(tied, height)
+
+    def _writers(self, buffer: Buffer) -> list[KernelCall]:
+        return [self._calls[place] for place in self._places[buffer] if buffer in self._calls[place].written]
+
+    def _is_filled(self, buffer: Buffer) -> bool:
+        return self._writers(buffer)[-1].fills(buffer)
+
+    def _may_keep(self, buffer: Buffer) -> bool:
+        users = [self._calls[place] for place in self._places[buffer]]
+        # `check` must be able to see the codes of every quantized layer.
+        has_codes = any(is_checked(node) for call in self._writers(buffer) for node in call.step.nodes)
+        if has_codes and not self._is_filled(buffer):
+            return False
+        in_band = all(call.step.core is not None for call in users)
+        return self._settings.keep or in_band or all(call.kind in self._settings.chained for call in users)
+
+    def _hoist(self, body: Body) -> None:
+        calls = self._calls[body.places.start : body.places.stop]
+        changing = {*body.listed, *(item.current for item in body.carried), *self.result.kept}
+        changing.update(buffer for call in calls for buffer in call.written)
+        for buffer in dict.fromkeys(buffer for call in calls for buffer in call.parameters):
+            if buffer in changing or buffer.loop or not self._is_whole_to_both(buffer, body.places.start):
                 continue
-            if reserve(size := buffer.partition_bytes(staged.height), place, place):
-                early = buffer.role is Role.CONSTANT and place > 0 and reserve(size, place - 1, place - 1)
-                result.staged[place].append(replace(staged, buffer=buffer, early=early))
-    result.peak_bytes = max(taken, default=0)
-    return result
+            height = _height(self._uses(buffer, within=body.places))
+            size = buffer.partition_bytes(height or 1)
+            if height and size <= _MOST_STAGED_BYTES and self._reserve((size, body.places)):
+                self.result.hoisted[body][buffer] = height
+
+    def _is_whole_to_both(self, buffer: Buffer, place: int) -> bool:
+        whole = Box(range(buffer.rows), range(buffer.columns))
+        return not self.result.barriers.races(
+            buffer, place, dict.fromkeys(range(self._settings.cores), whole)
+        )
+
+    def _stage(self, place: int) -> None:
+        call, result = self._calls[place], self.result
+        settled = {*result.on_chip(place, call), *call.stepped}
+        follows = place > 0 and self._body_at.get(place - 1) is self._body_at.get(place)
+        for buffer in sorted(call.parameters, key=lambda buffer: buffer.nbytes):
+            staged = None if buffer in settled else _staging(call, buffer, self._settings)
+            # A fetch takes in the gaps between what the kernel reads, which may be the other core's to write.
+            if staged is None or any(result.barriers.races(buffer, place, part) for part in staged.fetched):
+                continue
+            size = buffer.partition_bytes(staged.height)
+            if self._reserve((size, range(place, place + 1))):
+                early = (
+                    follows
+                    and buffer.role is Role.CONSTANT
+                    and self._reserve((size, range(place - 1, place)))
+                )
+                result.staged[place].append(replace(staged, early=early))
 
 
 def _height(uses: Iterable[Use]) -> int | None:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from tilewright.ir import Builder, DType, Graph, Node, Op, ops
+from tilewright.ir.loops import contiguous
 from tilewright.ir.ops import Fn, Reduction
 from tilewright.targets.neuron.geometry import PARTITIONS
 from tilewright.targets.neuron.graph.kinds import is_checked
@@ -31,13 +32,13 @@ class Banded:
     """Its outputs include the codes that only `check` needs whole."""
     outputs: Mapping[str, Node]
     order: tuple[Node, ...]
-    """All the nodes, with those of each band together."""
+    """All the nodes, with those of each band and of each loop together."""
     cores: dict[Node, int]
     """For the nodes of bands."""
 
 
 def unbanded(graph: Graph) -> Banded:
-    return Banded(graph, graph.outputs, graph.nodes, {})
+    return Banded(graph, graph.outputs, tuple(contiguous(graph.nodes)), {})
 
 
 def in_bands(graph: Graph, cores: int, maps: bool) -> Banded:
@@ -73,9 +74,8 @@ class _Cutter:
             graph.name, inputs, {str(n): node for n, node in enumerate([*outputs.values(), *codes])}
         )
         made = [node for node in self._b.made if node in result.index and node.inputs]
-        self.result = Banded(
-            result, outputs, (*(node for node in result.nodes if not node.inputs), *made), self._b.cores
-        )
+        order = contiguous([*(node for node in result.nodes if not node.inputs), *made])
+        self.result = Banded(result, outputs, tuple(order), self._b.cores)
 
     def _segments(self) -> list[_Segment]:
         """A node joins the latest segment that it depends on, if it depends on that one's members alone."""

@@ -31,7 +31,7 @@ def _without_empty_tensors(b: Rewriter, node: Node, op: Op) -> Node | None:
     def empty(like: Node) -> Node:
         return b.constant(np.zeros(like.shape), like.dtype, like.quant)
 
-    if not node.inputs or all(x.type.size for x in (node, *node.inputs)):
+    if not node.inputs or isinstance(op, ops.LoopOp) or all(x.type.size for x in (node, *node.inputs)):
         return None
     if not node.type.size:
         return empty(node)

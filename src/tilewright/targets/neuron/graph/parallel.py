@@ -1,4 +1,4 @@
-"""Tensor parallelism: the graph that each of several ranks runs on its share of the weights.
+"""Tensor parallelism: the one graph that each of several ranks runs on its share of the weights.
 
 A dense layer whose input every rank has is split by output channels. Its result stays split through
 elementwise work, views and attention, until a layer consumes the split axis and the ranks add up their
@@ -9,19 +9,34 @@ import math
 from dataclasses import dataclass, replace
 
 from tilewright.ir import Array, Builder, Graph, Node, Op, Parameter, Shape, TensorType, ops
+from tilewright.ir.parameter import folded
 
 _LEAST_SPLIT_ELEMENTS = 1 << 10
 
 
 class Shard(Parameter):
-    """One rank's part of a constant. The code must not depend on its values, as every rank runs the same."""
+    """A rank's part of a constant. It stands for every rank's, so no code may depend on its values."""
 
-    def __init__(self, whole: Node, axis: int, rank: int, ranks: int) -> None:
-        shape = _resized(whole.shape, axis, whole.shape[axis] // ranks)
-        starts = _resized((0,) * whole.rank, axis, rank * shape[axis])
-        plain, kind = Builder().cast(whole, whole.dtype), TensorType(shape, whole.dtype)
-        super().__init__(whole.layer, kind, Node(ops.Slice(starts, (1,) * whole.rank, shape), (plain,), kind))
-        self.whole = whole
+    def __init__(self, whole: Node, axis: int, ranks: int) -> None:
+        self.whole, self._axis, self._size = whole, axis, whole.shape[axis] // ranks
+        first = self.of_rank(0)
+        super().__init__(whole.layer, first.type, first)
+
+    def of_rank(self, rank: int) -> Node:
+        whole, shape = self.whole, _resized(self.whole.shape, self._axis, self._size)
+        part = ops.Slice(_resized((0,) * whole.rank, self._axis, rank * self._size), (1,) * whole.rank, shape)
+        return Node(part, (Builder().cast(whole, whole.dtype),), TensorType(shape, whole.dtype))
+
+
+def on_rank(constant: Node, rank: int) -> Node:
+    """What a constant that was made from shards is on one rank."""
+    op = constant.op
+    if isinstance(op, Shard):
+        return folded(op.of_rank(rank))
+    if not isinstance(op, Parameter) or not isinstance(recipe := op.source, Node):
+        return constant
+    operands = tuple(on_rank(operand, rank) for operand in recipe.inputs)
+    return constant if operands == recipe.inputs else folded(recipe.renamed("", operands))
 
 
 def on_all_ranks(node: Node) -> Node:
@@ -51,13 +66,13 @@ class AllGather(Collective):
         return replace(x, shape=_resized(x.shape, self.axis, x.shape[self.axis] * self.ranks))
 
 
-def rank_graph(graph: Graph, rank: int, ranks: int) -> Graph:
-    return _Sharder(graph, rank, ranks).result
+def rank_graph(graph: Graph, ranks: int) -> Graph:
+    return _Sharder(graph, ranks).result
 
 
 class _Sharder:
-    def __init__(self, graph: Graph, rank: int, ranks: int) -> None:
-        self._rank, self._ranks = rank, ranks
+    def __init__(self, graph: Graph, ranks: int) -> None:
+        self._ranks = ranks
         self._whole: dict[Node, Node] = {}
         self._split: dict[Node, tuple[Node, int]] = {}
         """A rank's part of a value, and the axis along which the parts lie."""
@@ -84,7 +99,7 @@ class _Sharder:
             return self._whole[node]
         if not node.is_constant or node.shape[axis] % self._ranks:
             return None
-        return Builder(node.layer).apply(Shard(node, node.rank + axis, self._rank, self._ranks))
+        return Builder(node.layer).apply(Shard(node, node.rank + axis, self._ranks))
 
     def _shard(self, node: Node) -> bool:
         op, b = node.op, Builder(node.layer)

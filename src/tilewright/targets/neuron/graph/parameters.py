@@ -5,23 +5,27 @@ from functools import partial
 import numpy as np
 
 from tilewright.ir import Builder, Graph, Node, Parameter, ops, weight_file
+from tilewright.ir.parameter import transformed
 from tilewright.passes.rewrite import rebuild
 
 
 def with_parameters(graph: Graph) -> Graph:
+    """A constant that varies is also computed here, once for each iteration."""
+
     def translate(b: Builder, node: Node, operands: tuple[Node, ...]) -> Node:
-        if not _is_large_weight(graph, node):
+        if not node.is_constant:
             return node if operands == node.inputs else node.renamed(node.name, operands)
-        return b.apply(Parameter(node.layer, node.type, partial(np.asarray, node.literal))).named(node.name)
+        takers = ops.MatMul | ops.Conv | ops.Gather | ops.Dequantize
+        is_weight = all(isinstance(user.op, takers) for user in graph.users[node])
+        return transformed(node, _as_parameter if is_weight else lambda same: same)
 
     return rebuild(graph, translate)
 
 
-def _is_large_weight(graph: Graph, node: Node) -> bool:
+def _as_parameter(constant: Node) -> Node:
     """A broadcast is small, whatever its shape."""
-    data = node.literal
+    data = constant.literal
     if data is None or data.nbytes < weight_file.LEAST_PARAMETER_BYTES or 0 in data.squeeze().strides:
-        return False
-    return all(
-        isinstance(user.op, ops.MatMul | ops.Conv | ops.Gather | ops.Dequantize) for user in graph.users[node]
-    )
+        return constant
+    parameter = Parameter(constant.layer, constant.type, partial(np.asarray, data))
+    return Builder(constant.layer).apply(parameter).named(constant.name)

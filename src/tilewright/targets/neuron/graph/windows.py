@@ -9,6 +9,7 @@ import numpy as np
 
 from tilewright.ir import DType, Node, Op, ops
 from tilewright.ir.ops import Reduction, Window
+from tilewright.ir.parameter import transformed
 from tilewright.passes.rewrite import Rewriter, rule
 from tilewright.targets.neuron.geometry import PARTITIONS
 
@@ -20,7 +21,7 @@ def unspread(b: Rewriter, node: Node, op: ops.Conv) -> Node | None:
     window, factors = op.window, op.input_dilations
     if not factors:
         return None
-    if weights.constant is None or op.fill or op.groups > 1 or max(window.strides) > 1:
+    if not weights.is_constant or op.fill or op.groups > 1 or max(window.strides) > 1:
         return b.apply(replace(op, input_dilations=()), _with_gaps(b, x, op), weights)
     # Output o = q * factor + phase meets input q + shift at the taps for which this division is exact.
     meetings = [
@@ -39,17 +40,22 @@ def unspread(b: Rewriter, node: Node, op: ops.Conv) -> Node | None:
         max(0, *(shift for _, _, shift in axis)) - low + 1 for axis, low in zip(meetings, lows, strict=True)
     ]
     depth, outputs = weights.shape[-2:]
-    packed = np.zeros((*sizes, depth, *factors, outputs), weights.constant.dtype)
-    for meeting in itertools.product(*meetings):
-        phases, taps, shifts = zip(*meeting, strict=True)
-        packed[(*np.subtract(shifts, lows), slice(None), *phases)] = weights.constant[taps]
+
+    def by_phase(constant: Node) -> Node:
+        source = np.asarray(constant.constant)
+        packed = np.zeros((*sizes, depth, *factors, outputs), source.dtype)
+        for meeting in itertools.product(*meetings):
+            phases, taps, shifts = zip(*meeting, strict=True)
+            packed[(*np.subtract(shifts, lows), slice(None), *phases)] = source[taps]
+        return b.constant(packed.reshape(*sizes, depth, -1), weights.dtype)
+
     counts = [math.ceil(size / factor) for size, factor in zip(node.shape[1:-1], factors, strict=True)]
     pads = tuple(
         (-low, max(count + size - 1 + low - extent, 0))
         for low, count, size, extent in zip(lows, counts, sizes, x.shape[1:-1], strict=True)
     )
     ones = (1,) * len(sizes)
-    filters = b.constant(packed.reshape(*sizes, depth, -1), weights.dtype)
+    filters = transformed(weights, by_phase)
     y = b.apply(ops.Conv(op.accumulator, Window(tuple(sizes), ones, pads, ones)), x, filters)
     rank, positions = len(sizes), y.shape[1:-1]
     order = [0, *(axis for n in range(rank) for axis in (1 + n, 1 + rank + n)), 1 + 2 * rank]
@@ -163,14 +169,18 @@ def join_groups(b: Rewriter, node: Node, op: ops.Conv) -> Node | None:
     *taps, depth, outputs = weights.shape
     width = outputs // op.groups
     fitting = [n for n in range(2, PARTITIONS // max(depth, width) + 1) if op.groups % n == 0]
-    if weights.constant is None or not fitting:
+    if not weights.is_constant or not fitting:
         return None
     joined = fitting[-1]
-    source = weights.constant.reshape(*taps, depth, -1, joined, width)
-    packed = np.zeros((*taps, joined, *source.shape[-4:]), source.dtype)
-    for member in range(joined):
-        packed[..., member, :, :, member, :] = source[..., member, :]
-    filters = b.constant(packed.reshape(*taps, joined * depth, outputs), weights.dtype)
+
+    def block_diagonal(constant: Node) -> Node:
+        source = np.asarray(constant.constant).reshape(*taps, depth, -1, joined, width)
+        packed = np.zeros((*taps, joined, *source.shape[-4:]), source.dtype)
+        for member in range(joined):
+            packed[..., member, :, :, member, :] = source[..., member, :]
+        return b.constant(packed.reshape(*taps, joined * depth, outputs), weights.dtype)
+
+    filters = transformed(weights, block_diagonal)
     return b.apply(replace(op, groups=op.groups // joined), x, filters)
 
 

@@ -14,7 +14,7 @@ from tilewright.targets.neuron.graph.kinds import POINTWISE, STRIDED, is_checked
 from tilewright.targets.neuron.graph.legalize import LONGEST_ROW
 from tilewright.targets.neuron.graph.parallel import Collective
 
-_ONLY_MOVING = (ops.View, Collective)
+_ONLY_MOVING = (ops.View, ops.LoopOp, Collective)
 """These compute nothing, so no elementwise work can join them."""
 _BULKY = (Fn.DIV, Fn.REM, Fn.POW)
 """These may need more tiles than there is room for beside the longest rows of a norm."""
@@ -95,8 +95,15 @@ class _Fuser:
             return None
         latest = max((group for group, _ in met), key=lambda group: group.place)
         fits = all(direct for group, direct in met if group is latest) and len(latest.members) < _MOST_MEMBERS
-        allowed = self._across_layers or isinstance(node.op, ops.Cast) or node.layer == latest.head.layer
-        return latest if fits and allowed and not isinstance(latest.head.op, _ONLY_MOVING) else None
+        return latest if fits and self._may_share(node, latest.head) else None
+
+    def _may_share(self, node: Node, other: Node) -> bool:
+        """Whether an elementwise node may be computed in the other one's kernel."""
+        if isinstance(other.op, _ONLY_MOVING) or self._graph.bodies.get(node) is not self._graph.bodies.get(
+            other
+        ):
+            return False
+        return self._across_layers or isinstance(node.op, ops.Cast) or node.layer == other.layer
 
     def _defers(self, node: Node, group: Group | None) -> bool:
         sources = [source for source, _ in self._sources(node)]
@@ -108,9 +115,7 @@ class _Fuser:
         user = self._graph.sole_user(node)
         while user and isinstance(user.op, ops.Reshape | ops.Transpose):
             user = self._graph.sole_user(user)
-        if user is None or isinstance(user.op, _ONLY_MOVING):
-            return False
-        if not (self._across_layers or isinstance(node.op, ops.Cast) or node.layer == user.layer):
+        if user is None or not self._may_share(node, user):
             return False
         if isinstance(user.op, POINTWISE):
             return group is None and user.type.size == node.type.size

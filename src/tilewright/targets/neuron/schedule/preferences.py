@@ -7,7 +7,8 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from tilewright.ir import Graph, Node, Shape, ops
+from tilewright.ir import Graph, Node, Shape, loops, ops
+from tilewright.ir.ops.loops import Flow
 from tilewright.targets.neuron.graph.kinds import POINTWISE
 
 
@@ -19,11 +20,24 @@ class Preference(NamedTuple):
 
 def preferences(graph: Graph, outputs: Iterable[Node]) -> Mapping[Node, Preference]:
     found = {node: Preference(tuple(range(node.rank - 1)), firm=False) for node in outputs}
-    for node in reversed(graph.nodes):
-        for operand, preference in zip(node.inputs, _of_operands(node, found.get(node)), strict=False):
+    handed = loops.sources(graph)
+    # The second sweep follows what the first sent around a loop.
+    for node in graph.nodes[::-1] * (2 if handed else 1):
+        operands, own = handed.get(node, node.inputs), found.get(node)
+        wanted = [_through_edge(node, own)] * len(operands) if node in handed else _of_operands(node, own)
+        for operand, preference in zip(operands, wanted, strict=False):
             if preference and (operand not in found or preference.firm >= found[operand].firm):
                 found[operand] = Preference(tuple(a % operand.rank for a in preference.rows), preference.firm)
     return found
+
+
+def _through_edge(node: Node, own: Preference | None) -> Preference | None:
+    """Across the edge of a loop. A sequence has one more axis than its steps, in front."""
+    assert isinstance(node.op, ops.Argument | ops.Result)
+    if own is None or node.op.slot.flow is not Flow.SLICED:
+        return own
+    lost = 0 if isinstance(node.op, ops.Result) else None
+    return Preference(tuple(axis - node.rank for axis in own.rows if axis != lost), own.firm)
 
 
 def _of_operands(node: Node, own: Preference | None) -> list[Preference | None]:

@@ -5,7 +5,7 @@ from enum import Flag, auto
 
 import numpy as np
 
-from tilewright.ir import DType, Graph, Node, ops
+from tilewright.ir import DType, Graph, Node, loops, ops
 from tilewright.ir.ops import Fn, Reduction
 from tilewright.targets.neuron.graph.kinds import POINTWISE
 from tilewright.targets.neuron.graph.parallel import on_all_ranks
@@ -42,9 +42,13 @@ class Hint(Flag):
     """It is a root of a number that an epsilon keeps positive."""
 
 
-def may_be_infinite(graph: Graph) -> set[Node]:
-    """The values that a sound model may well fill with infinities, as masks are."""
+def may_be_infinite(graph: Graph, carried: Set[Node] = frozenset()) -> set[Node]:
+    """The values that a sound model may well fill with infinities, as masks are.
+
+    `carried` are the arguments of loops that are known to get them from an earlier iteration.
+    """
     found: set[Node] = set()
+    handed = loops.sources(graph)
     for node in graph.nodes:
         if not node.dtype.is_float or node.quant:
             continue
@@ -53,12 +57,15 @@ def may_be_infinite(graph: Graph) -> set[Node]:
             infinite = not multiplied and not on_all_ranks(node).is_finite
         elif isinstance(node.op, ops.MatMul | ops.Conv | ops.Composite):
             infinite = False
+        elif node in handed:
+            infinite = node in carried or not found.isdisjoint(handed[node])
         else:
             made = _fn(node) in _UNBOUNDED
             infinite = made or not node.inputs or any(operand in found for operand in node.inputs)
         if infinite:
             found.add(node)
-    return found
+    missed = {node for node, given in handed.items() if node not in found and not found.isdisjoint(given)}
+    return may_be_infinite(graph, {*carried, *missed}) if missed else found
 
 
 def hints(graph: Graph, infinite: Set[Node]) -> dict[Node, Hint]:
@@ -131,9 +138,13 @@ def _is_clear_of_zero(node: Node) -> bool:
 def _before_steps(graph: Graph) -> set[Node]:
     """The values for which the last bit can change a later result by a whole step."""
     found: set[Node] = set()
-    for node in reversed(graph.nodes):
+    handed = loops.sources(graph)
+    # The second sweep follows what the first sent around a loop.
+    for node in graph.nodes[::-1] * (2 if handed else 1):
         if _is_step(graph, node) or (node in found and _keeps_whole(node)):
             found.update(node.inputs)
+        elif node in found:
+            found.update(handed.get(node, ()))
     return found
 
 

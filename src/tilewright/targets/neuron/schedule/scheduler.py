@@ -1,11 +1,14 @@
 """Turns a graph into a list of steps, and gives each stored value a buffer and a layout."""
 
-from collections.abc import Hashable
-from dataclasses import dataclass, field, replace
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import replace
+from itertools import groupby
 
 import numpy as np
 
-from tilewright.ir import Array, Builder, Node, ops
+from tilewright.ir import Array, Builder, Loop, Node, ops
+from tilewright.ir.ops.loops import Flow, Slot, back_edges, yielded
 from tilewright.targets.neuron.graph.bands import Banded
 from tilewright.targets.neuron.graph.kinds import POINTWISE, STRIDED
 from tilewright.targets.neuron.graph.parallel import Collective
@@ -13,19 +16,9 @@ from tilewright.targets.neuron.schedule import terms
 from tilewright.targets.neuron.schedule.fusion import Group, fuse
 from tilewright.targets.neuron.schedule.preferences import preferences
 from tilewright.targets.neuron.schedule.ranges import hints, may_be_infinite
-from tilewright.targets.neuron.schedule.steps import Step
+from tilewright.targets.neuron.schedule.steps import Body, Carried, Schedule, Step
 from tilewright.targets.neuron.schedule.terms import Apply, Literal, Number, Result, Stored, Term
 from tilewright.targets.neuron.schedule.views import Buffer, Layout, Role, View, on_device
-
-
-@dataclass
-class Schedule:
-    steps: list[Step] = field(default_factory=list)
-    inputs: dict[str, Buffer] = field(default_factory=dict)
-    outputs: dict[str, Buffer] = field(default_factory=dict)
-    """Ports without elements have no buffer."""
-    values: dict[Node, View] = field(default_factory=dict)
-    """Where each value that is stored can be seen."""
 
 
 def schedule(banded: Banded, fuse_layers: bool) -> Schedule:
@@ -35,7 +28,8 @@ def schedule(banded: Banded, fuse_layers: bool) -> Schedule:
 class _Scheduler:
     def __init__(self, banded: Banded, fuse_layers: bool) -> None:
         self.result = Schedule()
-        graph, self._cores = banded.graph, banded.cores
+        self._graph = graph = banded.graph
+        self._cores = banded.cores
         self._preferences = preferences(graph, banded.outputs.values())
         self._infinite = may_be_infinite(graph)
         self._hints = hints(graph, self._infinite)
@@ -47,6 +41,9 @@ class _Scheduler:
         self._joins = {node for node in self._stored if isinstance(node.op, ops.Concat)}
         self._parts: dict[Node, list[tuple[Node, View]]] = {}
         """For each Concat, the parts that cannot be written in place."""
+        self._more_homes: dict[Node, list[View]] = defaultdict(list)
+        self._edges: dict[Node, View] = {}
+        """Where the arguments and results of loops lie."""
 
         for name, node in graph.inputs.items():
             if node.type.size:
@@ -58,8 +55,12 @@ class _Scheduler:
         for node in reversed(graph.nodes):
             if node in self._joins:
                 self._share_out(node)
-        for group in groups:
-            self._add(group)
+        for loop, members in groupby(groups, lambda group: graph.bodies.get(group.head)):
+            if loop:
+                self._add_loop(loop, list(members))
+            else:
+                for group in members:
+                    self._add(group)
         for name in copied:
             self._copy(banded.outputs[name], ports[name])
         for node in graph.nodes:
@@ -93,16 +94,26 @@ class _Scheduler:
             return otherwise
         return Layout.with_rows(preference.rows if preference else range(node.rank - 1), node.rank)
 
-    def _claim(self, node: Node, view: View | None) -> bool:
-        """Have the node's producer write straight to this place, if it can."""
-        if view is None or node in self._homes:
+    def _claim(self, node: Node, view: View | None, within: Loop | None = None, again: bool = False) -> bool:
+        """Have the node's producer write straight to this place, if it can and runs `within` that loop.
+
+        With `again`, a kernel may write there besides where it already does.
+        """
+        if view is None or self._graph.bodies.get(node) is not within or node in self.result.values:
             return False
         if isinstance(node.op, ops.Transpose):
-            return self._claim(node.inputs[0], view.transposed(np.argsort(node.op.order).tolist()))
+            return self._claim(
+                node.inputs[0], view.transposed(np.argsort(node.op.order).tolist()), within, again
+            )
         if isinstance(node.op, ops.Reshape):
-            return self._claim(node.inputs[0], view.reshaped(node.inputs[0].shape))
-        if node not in self._stored or isinstance(node.op, Collective):
+            return self._claim(node.inputs[0], view.reshaped(node.inputs[0].shape), within, again)
+        is_stack = isinstance(node.op, ops.Result) and node.op.slot.flow is not Flow.CARRIED
+        if node not in self._stored or (isinstance(node.op, Collective | ops.LoopOp) and not is_stack):
             return False
+        if node in self._homes:
+            if again := again and node not in self._joins and not is_stack:
+                self._more_homes[node].append(view)
+            return again
         self._homes[node] = view
         return True
 
@@ -115,11 +126,13 @@ class _Scheduler:
         for part in join.inputs:
             view = self._homes[join].sliced(starts, [1] * join.rank, part.shape)
             starts[join.op.axis] += part.shape[join.op.axis]
-            if not self._claim(part, view):
+            if not self._claim(part, view, self._graph.bodies.get(join)):
                 self._parts[join].append((part, view))
 
     def _add(self, group: Group) -> None:
         head, values = group.head, self.result.values
+        if isinstance(head.op, ops.LoopOp):
+            return
         if head in self._joins:
             for part, view in self._parts[head]:
                 self._copy(part, view)
@@ -141,7 +154,11 @@ class _Scheduler:
                 layer=head.layer,
                 shape=head.shape,
                 layout=layout,
-                results=tuple((term, values[node]) for node, term in results.items()),
+                results=tuple(
+                    (term, view)
+                    for node, term in results.items()
+                    for view in (values[node], *self._more_homes.get(node, ()))
+                ),
                 anchor=group.anchor,
                 operands=operands,
                 nodes=tuple(group.members),
@@ -149,6 +166,87 @@ class _Scheduler:
                 core=self._cores.get(head),
             )
         )
+
+    def _add_loop(self, loop: Loop, groups: list[Group]) -> None:
+        graph, values, body = self._graph, self.result.values, Body(loop, loop.count)
+        (repeat,) = (x for x in graph.nodes if isinstance(x.op, ops.Repeat) and x.op.loop is loop)
+        members = [node for node, own in graph.bodies.items() if own is loop]
+        # Whatever the body needs from outside is stored before it, and so only once.
+        for node in dict.fromkeys(x for user in (*members, repeat) for x in user.inputs):
+            if node not in graph.bodies:
+                self._term(node, {})
+        firsts = {x: self._enter(x, body) for x in members if isinstance(x.op, ops.Argument)}
+        start, late = len(self.result.steps), []
+        for value, view in self._exits(repeat, body, firsts):
+            if not self._claim(value, view, loop, again=True):
+                late.append((value, view))
+        for group in groups:
+            self._add(group)
+        for value, view in late:
+            self._copy(value, view)
+        body.places = range(start, len(self.result.steps))
+        self.result.bodies.append(body)
+        for result in graph.users[repeat]:
+            values[result] = self._edges[result]
+            if (home := self._homes.get(result, values[result])) != values[result]:
+                self._copy(result, home)
+
+    def _enter(self, argument: Node, body: Body) -> Buffer:
+        """Gives the argument its place in the body, and returns the buffer that it starts from."""
+        assert isinstance(argument.op, ops.Argument)
+        if argument.op.slot.flow is Flow.SLICED:
+            (sequence,) = argument.inputs
+            seen = self._term(sequence, {})
+            whole = seen if isinstance(seen, Stored) else self._arranged(sequence, self._preferred(sequence))
+            self.result.values[argument] = whole.view.step()
+            return whole.view.buffer
+        given = self._term(argument.inputs[0], {})
+        # A large operand is taken as it lies, since the body's kernels read any layout.
+        is_listed = argument.op.slot.flow is Flow.LISTED
+        layout = _layout_of_whole(given.view) if is_listed and isinstance(given, Stored) else None
+        layout = layout or self._preferred(argument)
+        buffers = tuple(self._arranged(operand, layout).view.buffer for operand in argument.inputs)
+        self.result.values[argument] = view = self._allocate(argument, layout)
+        if is_listed:
+            body.listed[view.buffer] = buffers
+        return buffers[0]
+
+    def _exits(self, repeat: Node, body: Body, firsts: Mapping[Node, Buffer]) -> Iterator[tuple[Node, View]]:
+        """Each value that leaves an iteration, and where it must be written."""
+        results: dict[Slot, dict[int, Node]] = defaultdict(dict)
+        for node in self._graph.users[repeat]:
+            assert isinstance(node.op, ops.Result)
+            results[node.op.slot][node.op.iteration] = node
+        arguments = dict(zip(yielded(repeat), back_edges(repeat), strict=False))
+        for slot, value in yielded(repeat).items():
+            read = results[slot]
+            if slot.flow is Flow.CARRIED:
+                current = self.result.values[arguments[slot]]
+                view, last = (
+                    replace(current, buffer=replace(current.buffer, label=value.layer)) for _ in "ab"
+                )
+                self._edges |= dict.fromkeys(read.values(), last)
+                body.carried.append(
+                    Carried(
+                        firsts[arguments[slot]], current.buffer, view.buffer, last.buffer if read else None
+                    )
+                )
+            elif slot.flow is Flow.SLICED:
+                stack = self._homes.get(read[0]) or self._allocate(read[0], self._preferred(read[0]))
+                self._edges[read[0]], view = stack, stack.step()
+                body.stacks.append(stack.buffer)
+            else:
+                homes = {n: self._homes[result] for n, result in read.items() if result in self._homes}
+                layout = next(filter(None, map(_layout_of_whole, homes.values())), self._preferred(value))
+                view = self._allocate(value, layout)
+                each = [
+                    homes[n] if n in homes and homes[n].is_whole(layout) else self._allocate(value, layout)
+                    for n in range(body.loop.count)
+                ]
+                self._edges |= {result: each[n] for n, result in read.items()}
+                body.listed[view.buffer] = tuple(item.buffer for item in each)
+                body.outputs.add(view.buffer)
+            yield value, view
 
     def _layout(self, group: Group, operands: tuple[Term, ...], results: list[Term]) -> Layout:
         """The layout in which the kernel would rather produce its results."""
@@ -209,11 +307,12 @@ class _Scheduler:
                 layout.view(Buffer(node.layer, *matrix, dtype, Role.CONSTANT, data=data), node.shape)
             )
         term = self._term(node, {})
-        if isinstance(term, Stored):
-            buffer = term.view.buffer
-            whole = (buffer.rows, buffer.columns) == layout.matrix(node.shape)
-            if whole and term.view == layout.view(buffer, node.shape) and buffer.role is not Role.OUTPUT:
-                return term
+        if (
+            isinstance(term, Stored)
+            and term.view.is_whole(layout)
+            and term.view.buffer.role is not Role.OUTPUT
+        ):
+            return term
         view = self._allocate(node, layout)
         self._copy(node, view)
         return Stored(view)
@@ -299,6 +398,10 @@ class _Scheduler:
             seen = terms.viewed(Stored(values[node.inputs[0]]), node.op)
             if isinstance(seen, Stored):
                 values[node] = seen.view
+
+
+def _layout_of_whole(view: View) -> Layout | None:
+    return view.layout if view.is_whole(view.layout) else None
 
 
 def _unlabelled(constant: Node) -> Node:

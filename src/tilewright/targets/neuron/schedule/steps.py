@@ -1,14 +1,14 @@
-"""One kernel call, before any of its code is written."""
+"""The kernel calls and the loops around them, before any code is written."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from tilewright.ir import Node, Shape
+from tilewright.ir import Loop, Node, Shape
 from tilewright.targets.neuron.graph.parallel import Collective
 from tilewright.targets.neuron.schedule.ranges import Hint
 from tilewright.targets.neuron.schedule.terms import Leaf, Stored, Term, leaves, walk
-from tilewright.targets.neuron.schedule.views import Layout, View
+from tilewright.targets.neuron.schedule.views import Buffer, Layout, View
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -47,3 +47,61 @@ class Step:
     def epilogue(self) -> list[Leaf]:
         """Everything that is read or written in the shape of the results."""
         return [*leaves(*(term for term, _ in self.results)), *(Stored(view) for _, view in self.results)]
+
+
+@dataclass(frozen=True)
+class Carried:
+    """The buffers of a carried value, all in one layout. Each iteration writes a new `next`."""
+
+    first: Buffer
+    current: Buffer
+    next: Buffer
+    last: Buffer | None
+    """None if nothing after the loop reads it."""
+
+
+@dataclass(eq=False)
+class Body:
+    """The steps of a loop, and the buffers that cross its edge. Others are the same inside and out."""
+
+    loop: Loop
+    turns: int
+    """Its count, or less where a few iterations are enough to time it."""
+    places: range = range(0)
+    carried: list[Carried] = field(default_factory=list)
+    listed: dict[Buffer, tuple[Buffer, ...]] = field(default_factory=dict)
+    """For a buffer of the body, the one that it stands for in each iteration."""
+    stacks: list[Buffer] = field(default_factory=list)
+    """Those that the iterations fill, a step each."""
+    outputs: set[Buffer] = field(default_factory=set)
+    """The listed buffers that the body writes."""
+
+    @property
+    def entering(self) -> list[Buffer]:
+        """The buffers outside, always in HBM, that the body's own start from."""
+        given = (each for buffer, each in self.listed.items() if buffer not in self.outputs)
+        return [*(item.first for item in self.carried), *(buffer for each in given for buffer in each)]
+
+    @property
+    def leaving(self) -> list[Buffer]:
+        made = (each for buffer, each in self.listed.items() if buffer in self.outputs)
+        return [*(item.last for item in self.carried if item.last), *(x for each in made for x in each)]
+
+
+@dataclass
+class Schedule:
+    steps: list[Step] = field(default_factory=list)
+    bodies: list[Body] = field(default_factory=list)
+    inputs: dict[str, Buffer] = field(default_factory=dict)
+    outputs: dict[str, Buffer] = field(default_factory=dict)
+    """Ports without elements have no buffer."""
+    values: dict[Node, View] = field(default_factory=dict)
+    """Where each value that is stored can be seen."""
+
+    def regions(self) -> Iterator[tuple[range, Body | None]]:
+        """The places of all steps, divided at the edges of loops."""
+        start = 0
+        for body in self.bodies:
+            yield from ((range(start, body.places.start), None), (body.places, body))
+            start = body.places.stop
+        yield range(start, len(self.steps)), None

@@ -30,7 +30,6 @@ class Literal:
     """Of the elements on the host. It tells which axes repeat, and which literals are the same."""
     dtype: DType
     label: str
-    broadcast_from: "Literal | None" = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,9 +88,7 @@ def viewed(term: Term, op: Op) -> Term | None:
         elif isinstance(each, Literal):
             value = Builder().apply(op, each.value)
             view = _through(each.view, op) or row_major(value)
-            new[each] = Literal(
-                value, view, each.dtype, each.label, each if isinstance(op, ops.Broadcast) else None
-            )
+            new[each] = Literal(value, view, each.dtype, each.label)
         elif isinstance(each, Apply):
             new[each] = Apply(each.node, tuple(new[operand] for operand in each.operands))
     return new[term]

@@ -5,11 +5,12 @@ Every buffer is a matrix. In HBM it is row-major; in SBUF its rows lie across th
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
+from typing import NamedTuple
 
 from tilewright.counting import ceil_div
-from tilewright.ir import DType, Node, Shape
+from tilewright.ir import DType, Loop, Node, Shape
 
 _NARROWED = {DType.BOOL: DType.U8, DType.I64: DType.I32, DType.F64: DType.F32}
 
@@ -37,6 +38,11 @@ class Buffer:
     may_be_infinite: bool = False
     data: Node | None = field(default=None, repr=False)
     """A constant's elements in row-major order, in any shape."""
+
+    @property
+    def loop(self) -> Loop | None:
+        """For a constant that is another in each iteration."""
+        return self.data.op.varies_with() if self.data else None
 
     @property
     def nbytes(self) -> int:
@@ -71,6 +77,13 @@ class Layout:
         return View(buffer, shape, tuple(strides))
 
 
+class Stepping(NamedTuple):
+    """How a view moves from one iteration of a loop to the next."""
+
+    stride: int
+    steps: int
+
+
 @dataclass(frozen=True)
 class View:
     """Strides and offset count elements. An axis of size 1 has stride 0."""
@@ -79,6 +92,7 @@ class View:
     shape: Shape
     strides: Shape
     offset: int = 0
+    stepping: Stepping | None = None
 
     @property
     def elements(self) -> int:
@@ -96,15 +110,25 @@ class View:
 
     def transposed(self, order: Sequence[int]) -> "View":
         shape, strides = tuple(self.shape[a] for a in order), tuple(self.strides[a] for a in order)
-        return View(self.buffer, shape, strides, self.offset)
+        return replace(self, shape=shape, strides=strides)
 
     def sliced(self, starts: Sequence[int], steps: Sequence[int], shape: Shape) -> "View":
         offset = self.offset + sum(start * stride for start, stride in zip(starts, self.strides, strict=True))
         strides = (s * step if n > 1 else 0 for s, step, n in zip(self.strides, steps, shape, strict=True))
-        return View(self.buffer, shape, tuple(strides), offset)
+        return replace(self, shape=shape, strides=tuple(strides), offset=offset)
+
+    def step(self) -> "View":
+        """The one index of axis 0 that an iteration of a loop takes."""
+        stepping = Stepping(self.strides[0], self.shape[0]) if self.strides[0] else None
+        return View(self.buffer, self.shape[1:], self.strides[1:], self.offset, stepping)
+
+    def is_whole(self, layout: Layout) -> bool:
+        """Whether it is all of its buffer, in just this layout."""
+        matrix = self.buffer.rows, self.buffer.columns
+        return matrix == layout.matrix(self.shape) and self == layout.view(self.buffer, self.shape)
 
     def broadcast(self, shape: Shape) -> "View":
-        return View(self.buffer, shape, (0,) * (len(shape) - len(self.shape)) + self.strides, self.offset)
+        return replace(self, shape=shape, strides=(0,) * (len(shape) - len(self.shape)) + self.strides)
 
     def reshaped(self, shape: Shape) -> "View | None":
         """None if strides cannot express it, so that the elements must be copied."""
@@ -125,4 +149,4 @@ class View:
             strides.append(stride)
             if length > size:
                 runs.append((length // size, stride * size))
-        return View(self.buffer, shape, tuple(reversed(strides)), self.offset)
+        return replace(self, shape=shape, strides=tuple(reversed(strides)))

@@ -2,15 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 
 from tilewright.errors import Problems
 from tilewright.targets.neuron.allocation import residency
-from tilewright.targets.neuron.allocation.calls import KernelCall
+from tilewright.targets.neuron.allocation.calls import KernelCall, write_call
 from tilewright.targets.neuron.allocation.residency import Residency
-from tilewright.targets.neuron.allocation.reuse import CallWriter
 from tilewright.targets.neuron.emit.program import Emitted, emit
-from tilewright.targets.neuron.schedule.scheduler import Schedule
+from tilewright.targets.neuron.schedule.steps import Schedule
 from tilewright.targets.neuron.settings import Settings
+from tilewright.targets.neuron.writer.constants import Constants
 
 
 @dataclass(frozen=True)
@@ -23,12 +24,18 @@ class Design:
 
 def design(schedule: Schedule, settings: Settings, variants: Mapping[int, int] | None = None) -> Design:
     """`variants` picks, by the place of a step, another than the first of its kernel's tilings."""
-    writer = CallWriter(settings)
-    drafts = [writer.draft(step, (variants or {}).get(place, 0)) for place, step in enumerate(schedule.steps)]
+    write = partial(write_call, settings=settings, constants=Constants())
+    chosen = variants or {}
+    drafts = [write(step, on_chip={}, variant=chosen.get(n, 0)) for n, step in enumerate(schedule.steps)]
     _require_room(drafts, settings)
-    placed = residency.assign(drafts, settings)
-    calls = [writer.placed(draft, placed.on_chip(place, draft)) for place, draft in enumerate(drafts)]
-    emitted = emit(calls, placed, schedule.inputs.values(), schedule.outputs.values(), settings.cores)
+    placed = residency.assign(drafts, schedule.bodies, settings)
+    calls = [
+        write(draft.step, on_chip=on_chip, variant=draft.variant)
+        if (on_chip := placed.on_chip(n, draft))
+        else draft
+        for n, draft in enumerate(drafts)
+    ]
+    emitted = emit(schedule, calls, placed, settings.cores)
     return Design(schedule, calls, placed, emitted)
 
 

@@ -1,16 +1,16 @@
 """`-O3`: tries ways to divide and tile the kernels, and keeps what the timing model finds fastest.
 
-A layer that is repeated is timed twice at most, so that the search does not grow with a model's depth.
+A loop is timed for two iterations, so that the search does not grow with a model's depth.
 """
 
-from collections import Counter
 from dataclasses import replace
+from itertools import accumulate
 
 import numpy as np
 
 from tilewright.progress import step
 from tilewright.sim.nki import Simulator, load_sources
-from tilewright.targets.neuron.schedule.scheduler import Schedule
+from tilewright.targets.neuron.schedule.steps import Schedule
 from tilewright.targets.neuron.settings import Settings, Split
 from tilewright.targets.neuron.tuning.design import Design, design
 
@@ -24,31 +24,42 @@ _LEAST_GAIN = 0.005
 def search(schedule: Schedule, settings: Settings) -> tuple[Settings, dict[int, int]]:
     """The best settings, and the tiling to take for each step, by its place."""
     with step("Searching with the timing model"):
-        texts = [call.text for call in design(schedule, replace(settings, block=False, keep=False)).calls]
-        seen: Counter[tuple[str, ...]] = Counter()
-        places = []
-        for place, (item, text) in enumerate(zip(schedule.steps, texts, strict=True)):
-            seen[text] += 1
-            # One rank cannot run a collective, and no choice changes what it costs.
-            if (seen[text] <= 2 or item.core is not None) and not item.is_collective:
-                places.append(place)
-        trials = _Trials(replace(schedule, steps=[schedule.steps[place] for place in places]), settings)
+        trials = _Trials(_to_time(schedule), settings)
+        places = [place for place, item in enumerate(schedule.steps) if not item.is_collective]
+        # Calls that share a kernel take the same tiling.
+        texts = [
+            call.text for call in design(trials.schedule, replace(settings, block=False, keep=False)).calls
+        ]
         for split in Split if settings.cores > 1 else ():
             if split is not settings.split:
                 trials.attempt(replace(settings, split=split), {})
-        heaviest = sorted(enumerate(trials.best.calls), key=lambda pair: -pair[1].instructions)
+        heaviest = sorted(zip(texts, trials.best.calls, strict=True), key=lambda pair: -pair[1].instructions)
         chosen: dict[tuple[str, ...], int] = {}
-        for text, variants in {texts[places[n]]: call.variants for n, call in heaviest}.items():
+        for text, variants in {text: call.variants for text, call in heaviest}.items():
             for variant in range(1, variants):
                 tried = chosen | {text: variant}
-                if trials.attempt(trials.settings, {n: tried.get(texts[p], 0) for n, p in enumerate(places)}):
+                if trials.attempt(trials.settings, {n: tried.get(each, 0) for n, each in enumerate(texts)}):
                     chosen = tried
-        return trials.settings, {place: chosen[text] for place, text in enumerate(texts) if text in chosen}
+        return trials.settings, {
+            p: chosen[text] for p, text in zip(places, texts, strict=True) if text in chosen
+        }
+
+
+def _to_time(schedule: Schedule) -> Schedule:
+    """One rank cannot run a collective, and no choice changes what it costs."""
+    before = [0, *accumulate(not item.is_collective for item in schedule.steps)]
+    bodies = [
+        replace(
+            body, turns=min(body.turns, 2), places=range(before[body.places.start], before[body.places.stop])
+        )
+        for body in schedule.bodies
+    ]
+    return replace(schedule, steps=[item for item in schedule.steps if not item.is_collective], bodies=bodies)
 
 
 class _Trials:
     def __init__(self, schedule: Schedule, settings: Settings) -> None:
-        self._schedule = schedule
+        self.schedule = schedule
         self.settings = settings
         self.best = design(schedule, settings)
         self._cost = sum(call.instructions * len(call.cores) + _PLANNING_COST for call in self.best.calls)
@@ -59,9 +70,9 @@ class _Trials:
     def attempt(self, settings: Settings, variants: dict[int, int]) -> bool:
         """Whether this is the best so far."""
         self._spent += self._cost
-        if self._spent > _BUDGET or not self._schedule.steps:
+        if self._spent > _BUDGET or not self.schedule.steps:
             return False
-        candidate = design(self._schedule, settings, variants)
+        candidate = design(self.schedule, settings, variants)
         if _code(candidate) in self._timed:
             return False
         self._timed.add(_code(candidate))
@@ -78,7 +89,7 @@ def _code(candidate: Design) -> str:
 
 
 def _time_us(candidate: Design, settings: Settings) -> float:
-    buffers = [*candidate.schedule.inputs.values(), *candidate.emitted.weights.values()]
+    buffers = [*candidate.schedule.inputs.values(), *(w.buffer for w in candidate.emitted.weights.values())]
     blanks = [np.broadcast_to(np.zeros((), b.dtype.numpy), (b.rows, b.columns)) for b in buffers]
     simulator = Simulator(settings.device, arithmetic=False)
     simulator.call(

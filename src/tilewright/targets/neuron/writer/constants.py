@@ -1,16 +1,11 @@
 """Gives each constant the layout in which a kernel walks it."""
 
-from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
-from typing import TypeAlias
+from collections.abc import Hashable
 
 from tilewright.ir import Builder
 from tilewright.targets.neuron.schedule.terms import Literal, varies
 from tilewright.targets.neuron.schedule.views import Buffer, Layout, Role, View
 from tilewright.targets.neuron.writer.frames import Frame
-
-Requests: TypeAlias = dict[tuple[Literal, Layout], Buffer]
-"""The constants that a kernel asked for, in order, and the buffers that it was given."""
 
 
 class Constants:
@@ -18,25 +13,13 @@ class Constants:
 
     def __init__(self) -> None:
         self._views: dict[Hashable, View] = {}
-        self._requests: Requests = {}
-
-    @contextmanager
-    def recording(self) -> Iterator[Requests]:
-        self._requests = {}
-        yield self._requests
-        self._requests = {}
 
     def view(self, literal: Literal, frame: Frame) -> View:
         walked = (axis for walk in (frame.partition, *frame.fixed, *frame.free) for axis in walk.axes)
         order = [axis for axis in dict.fromkeys(walked) if varies(literal, axis)]
         rows = tuple(axis for axis in order if axis in frame.partition.axes)
         layout = Layout(rows, tuple(order[len(rows) :]))
-        view = self.laid_out(literal, layout)
-        self._requests[literal, layout] = view.buffer
-        return view
-
-    def laid_out(self, literal: Literal, layout: Layout) -> View:
-        shape, order = literal.view.shape, [*layout.rows, *layout.columns]
+        shape = literal.view.shape
         key = (literal.view, literal.dtype, layout)
         if key not in self._views:
             b, still = Builder(), [axis for axis in range(len(shape)) if axis not in order]

@@ -19,6 +19,7 @@ from tilewright.targets.neuron.writer.frames import AxisRange, Frame
 from tilewright.targets.neuron.writer.integers import Int, variable
 from tilewright.targets.neuron.writer.tiles import Cut, Run, Tile
 
+TURN = "turn"
 _TRANSPOSABLE = (DType.BF16, DType.F16, DType.F32)
 
 
@@ -44,6 +45,8 @@ class Memory:
         """`on_chip` gives the height of each buffer that the kernel is handed in SBUF."""
         self.parameters: dict[Buffer, str] = {}
         self.starts: dict[str, int] = {}
+        self.stepped: set[Buffer] = set()
+        """The sequences of which it takes one step, for which it needs the parameter `TURN`."""
         self.uses: list[Use] = []
         self._code = code
         self._settings = settings
@@ -150,6 +153,9 @@ class Memory:
             return Leg(walk.span, stride if max(cover.stop for cover in walk.span.cover) > 1 else 0)
 
         fixed = tuple(leg(walk) for walk in frame.fixed if leg(walk).stride)
+        if stepping := view.stepping:
+            self.stepped.add(view.buffer)
+            fixed += (Leg(Span(variable(TURN), 1, 1, (range(stepping.steps),) * 2), stepping.stride),)
         return Access(view.buffer, view.offset, leg(frame.partition), tuple(map(leg, frame.free)), fixed)
 
     def _in_hbm(self, access: Access) -> str:
