@@ -32,7 +32,6 @@ class Timing:
 
     target: str
     half: str
-    kind: str
     family: str
     case: str
     version: str

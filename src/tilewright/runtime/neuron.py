@@ -63,7 +63,7 @@ class NeuronExecutor:
         return {node: np.stack([call[node] for call in calls]) for node in calls[0]}
 
     def profile(self, operations: int) -> Profile:
-        simulator = Simulator(self._options.target, arithmetic=False)
+        simulator = Simulator(self._options.target, arithmetic=False, fold=True)
         host = self._sources.module("host")
         blanks = [
             np.broadcast_to(np.zeros((), host.element_type(port.stored)), port.matrix)

@@ -8,6 +8,7 @@ import pytest
 from support.nki_kernels import FIRST_LINE, kernel, simulated
 from tilewright.errors import Refusal
 from tilewright.hardware.neuron import costs, device
+from tilewright.hardware.neuron.calibration import Kind
 from tilewright.sim.nki import KernelError, Simulator
 
 TRN2 = device("trn2")
@@ -185,15 +186,109 @@ def test_ordering_edges_are_kept_and_a_cycle_is_refused():
         simulator.profile()
 
 
-def test_timing_alone_gives_the_same_profile_but_cannot_follow_data():
+def test_timing_alone_gives_the_same_profile():
     x = np.ones((128, 2 * 4096), np.float32)
     assert simulated(STREAM, x, False).profile() == profile(STREAM, x, False)
-    body = """
-        nl.fori_loop(0, nisa.scalar_load(x) + 1, lambda _: None)
+
+
+@pytest.mark.parametrize("count", ["nisa.scalar_load(y)", "nisa.scalar_load(load(y))"])
+def test_timing_alone_follows_a_trip_count_that_is_given(count):
+    body = f"""
+        def turn(i):
+            load(x[:, nl.ds(i, 8)])
+        nl.fori_loop(0, {count} + 1, turn)
         return x
     """
+    x, y = np.ones((128, 16), np.float32), np.full((1, 1), 4, np.int32)
+    found = profile(body, x, y)
+    assert found == simulated(body, x, y).profile()
+    assert [span.track.name for span in spans(found, "dma_copy")].count("GpSimd engine") == 5
     with pytest.raises(KernelError, match="depends on data"):
-        profile(body, np.ones((1, 1), np.int32))
+        profile(body, x, blank(1, 1, dtype=np.int32))
+    with pytest.raises(KernelError, match="depends on data"):
+        profile("t = load(y)\nnisa.memset(t, 1)\nnl.fori_loop(0, nisa.scalar_load(t), print)", x, y)
+
+
+def test_an_input_updated_at_a_run_time_offset_reaches_the_caller_and_later_loads():
+    body = """
+        nisa.dma_copy(x[nl.ds(nisa.scalar_load(y), 1)], nl.exp(load(z)))
+        return x, out(load(x))
+    """
+    cache, at, row = np.zeros((8, 4), np.float32), np.full((1, 1), 5, np.int32), np.zeros((1, 4), np.float32)
+    simulator = Simulator()
+    aliased, seen = simulator.call(kernel(body), cache, at, row)
+    assert cache[5].tolist() == [1] * 4 and cache.sum() == 4
+    assert (aliased == cache).all() and (seen == cache).all()
+    _, update, reload, _ = (span for span in simulator.profile().timeline.spans if span.track.name == "DMA")
+    assert reload.start_us > update.end_us
+
+
+def test_a_small_instruction_costs_its_start_and_a_chain_waits_between_them():
+    body = """
+        t = load(x)
+        for _ in range(100):
+            nisa.tensor_scalar(t if y else tile(128, 1), t, nl.maximum, 0.0)
+        return x
+    """
+    apart, chained = (profile(body, blank(128, 1), chain) for chain in (False, True))
+    assert 64 / 0.96 < apart.vector_engine_active_time * 1e9 / 100 < 110
+    assert chained.latency_us - apart.latency_us == pytest.approx(99 * TRN2.overheads.chain_ns / 1e3)
+
+
+def test_a_copy_goes_to_the_scalar_engine_only_when_the_vector_engine_is_busy_and_it_may():
+    body = """
+        t = load(x)
+        for _ in range(y):
+            nisa.tensor_copy(tile(128, 512), t, engine=nisa.engine[z])
+        return x
+    """
+    counts = [
+        profile(body, blank(128, 512), *case).scalar_engine_instruction_count
+        for case in ((1, "unknown"), (10, "unknown"), (10, "vector"))
+    ]
+    assert counts == [0, 5, 0]
+
+
+def test_a_dma_that_waits_holds_up_the_eighth_after_it():
+    body = "out(nl.reciprocal(load(x)))\nfor _ in range(12):\n    load(x[:, :4])\nreturn x"
+    found = profile(body, blank(128, 4096))
+    moved = [span for span in found.timeline.spans if span.track.name == "DMA"]
+    late = [n for n, span in enumerate(moved) if span.start_us > spans(found, "reciprocal")[0].end_us]
+    assert late == [1, 1 + costs.DMA_LOOKAHEAD]
+
+
+@pytest.mark.parametrize(
+    ("size", "ranks", "passes", "measured_us"),
+    [(1024, 32, 1, 6.19), (65536, 32, 1, 8.18), (524288, 32, 1, 23.11), (1 << 26, 2, 2, 1214)],
+)
+def test_collectives_take_what_awss_guide_measures(size, ranks, passes, measured_us):
+    modelled_us = costs.collective_ns(device("trn1"), size, ranks, passes) / 1e3
+    assert modelled_us == pytest.approx(measured_us, rel=0.03)
+
+
+def test_the_error_is_the_calibrations_for_that_kind_of_kernel_and_device():
+    tiny = "for _ in range(9):\n    nl.exp(load(x))\nreturn x"
+    found = {
+        "SMALL_TILES": profile(tiny, blank(128, 4)),
+        "STREAMING": profile(tiny, blank(128, 4096)),
+        "ROWS": profile("return out(nl.sum(load(x), 1))", blank(128, 4096)),
+        "MATMUL": profile(MATMULS, blank(128, 512), 9, "none"),
+    }
+    for kind, own in found.items():
+        assert own.model_error.startswith(f"median {TRN2.accuracy.errors[kind].median:.0%}")
+        assert Kind[kind].value in own.model_error
+    assert profile(tiny, blank(128, 4), target="inf2").model_error.startswith("uncalibrated for inf2")
+
+
+def test_the_critical_path_adds_up_to_the_latency_and_leaves_out_what_is_hidden():
+    body = "t = load(x)\nnl.exp(t)\nreturn out(nl.reciprocal(t))"
+    simulator = simulated(body, blank(128, 2048), arithmetic=False)
+    found = simulator.profile(layers={FIRST_LINE: "load", FIRST_LINE + 1: "exp", FIRST_LINE + 2: "divide"})
+    assert sum(item.time_us for item in found.critical_path) == pytest.approx(found.latency_us - FIXED_US)
+    assert (found.critical_path[0].layer, found.critical_path[0].unit) == ("divide", "Vector engine")
+    by_layer = next(table for table in found.tables() if table.title == "Critical path by layer")
+    assert [row[0] for row in by_layer.rows] == ["divide", "load"]
+    assert f"{found.latency_us / found.roofline_us:,.2f} times" in dict(found.headline())["roofline"]
 
 
 def test_the_profile_reports_lines_layers_and_launches():

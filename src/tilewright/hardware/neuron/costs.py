@@ -12,6 +12,9 @@ from tilewright.hardware.neuron.devices import Capability, Device
 
 MIN_CYCLES = 64
 """No Vector or Scalar instruction issues faster than this."""
+PSUM_START_CYCLES = 60
+"""What a Vector instruction adds to its start if it touches PSUM. AWS's profiling guide has 256 copies of 512
+elements out of PSUM take 174 us, which leaves 140 cycles for the start."""
 GPSIMD_START_CYCLES = 150
 GPSIMD_PROCESSORS = 8
 GATHER_CYCLES = 4
@@ -22,8 +25,15 @@ POWER_CYCLES = RSQRT_CYCLES
 """A guess, and the least that is likely: AWS gives no figure, and a reciprocal root is one power."""
 DYNAMIC_OFFSET_CYCLES = 600
 PARTITIONS_PER_DMA_ENGINE = 8
+DMA_LOOKAHEAD = 8
+"""A DMA starts only after the one that is this many before it in the source, on the same generator. Of 4, 8,
+16, 32 and no limit, this suits the fitted half of the published timings best."""
 HBM_TRANSPOSE_SPEED = 0.9
 SBUF_TRANSPOSE_SPEED = 0.5
+COLLECTIVE_ALGORITHMS = ((6100.0, 30.0 / 192), (29_000.0, 56.7 / 192))
+"""The start of a pass in nanoseconds, and the share of the links that it then gets: one line through each of
+two series in AWS's guide to nccom-test, taken to be from trn1. They are all-gathers of up to 512 KiB among 32
+ranks, and all-reduces of up to 1 GiB between two."""
 
 
 def matmul_cycles(stationary: int, moving: int, dtype: str, *, onezero: bool = False) -> int:
@@ -42,17 +52,15 @@ def copy_cycles(device: Device, n: int, *, half_floats: bool = False, streaming:
 
     `half_floats`: both sides are 16-bit floats. `streaming`: both are contiguous and in SBUF.
     """
-    if half_floats and device.has(Capability.FAST_VECTOR):
-        return max(MIN_CYCLES, n / (4 if streaming else 2))
-    return max(MIN_CYCLES, n)
+    return n / (4 if streaming else 2) if half_floats and device.has(Capability.FAST_VECTOR) else n
 
 
 def tensor_tensor_cycles(device: Device, n: int, *, half_floats: bool = False, psum: bool = False) -> float:
     """`tensor_tensor` on the Vector engine; `psum` says that an input is there."""
     if device.has(Capability.FAST_VECTOR):
         # The guide gives v2's 2n for other types, but kernels timed on trn2 take n.
-        return max(MIN_CYCLES, n / 2 if half_floats and not psum else n)
-    return max(MIN_CYCLES, n if psum or half_floats else 2 * n)
+        return n / 2 if half_floats and not psum else n
+    return n if psum or half_floats else 2 * n
 
 
 def gpsimd_cycles(n: float) -> float:
@@ -65,11 +73,11 @@ def matmul_ns(device: Device, stationary: int, moving: int, dtype: str) -> float
 
 
 def vector_ns(device: Device, cycles: float) -> float:
-    return (max(MIN_CYCLES, cycles) + device.overheads.instruction_cycles) / device.vector_ghz
+    return max(MIN_CYCLES, cycles + device.overheads.vector_start_cycles) / device.vector_ghz
 
 
 def scalar_ns(device: Device, cycles: float) -> float:
-    return (max(MIN_CYCLES, cycles) + device.overheads.instruction_cycles) / device.scalar_ghz
+    return max(MIN_CYCLES, cycles + device.overheads.scalar_start_cycles) / device.scalar_ghz
 
 
 class DmaLoad(NamedTuple):
@@ -87,12 +95,14 @@ def dma_load(total_bytes: float, partitions: int, run_bytes: int) -> DmaLoad:
 
 def transfer_ns(device: Device, load: DmaLoad) -> float:
     """How long a transfer occupies the DMA engines, if HBM keeps up."""
-    return (load.bytes + load.descriptors * device.overheads.dma_run_bytes) / device.dma_engine_bytes_per_ns
+    overheads = device.overheads
+    padded = load.bytes + load.descriptors * overheads.dma_run_bytes
+    return max(padded, load.descriptors * overheads.dma_least_bytes) / device.dma_engine_bytes_per_ns
 
 
 def hbm_ns(device: Device, total_bytes: float, run_bytes: float = math.inf) -> float:
     """How long the HBM stack, which both cores of a logical core share, needs for these bytes."""
-    padded = total_bytes * (1 + device.overheads.dma_run_bytes / run_bytes)
+    padded = total_bytes * (1 + device.overheads.hbm_run_bytes / run_bytes)
     return padded / (device.hbm_bytes_per_ns * device.overheads.hbm_efficiency)
 
 
@@ -107,6 +117,7 @@ def dma_ns(
 
 def collective_ns(device: Device, total_bytes: float, ranks: int, passes: int = 1) -> float:
     """A collective over a tensor of `total_bytes`. An all-reduce makes two passes, the others one."""
-    steps = max(1, (ranks - 1).bit_length())
     sent = total_bytes * (ranks - 1) / ranks
-    return passes * (steps * device.overheads.collective_step_ns + sent / device.link_bytes_per_ns)
+    return passes * min(
+        start_ns + sent / (share * device.link_bytes_per_ns) for start_ns, share in COLLECTIVE_ALGORITHMS
+    )

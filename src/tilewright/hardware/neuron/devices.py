@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from enum import Enum
 
 from tilewright.errors import Refusal, suggest
+from tilewright.hardware.neuron.calibration import Accuracy, Overheads, accuracy, fitted_overheads
 
 
 class Capability(Enum):
@@ -28,37 +29,6 @@ _CAPABILITIES = {2: frozenset[Capability](), 3: frozenset(Capability)}
 """By generation, from AWS's architecture guides and the reference of `nki.isa`."""
 
 
-@dataclass(frozen=True)
-class Overheads:
-    """Timing constants that AWS's documentation gives loosely or not at all.
-
-    docs/nki-simulator.md says which are fitted to hardware timings, and how.
-    """
-
-    execution_ns: float = 14_750.0
-    """Starting and finishing one execution, whatever the kernel does."""
-    dma_issue_ns: float = 668.0
-    """Generating the descriptors of one DMA instruction."""
-    dma_latency_ns: float = 1300.0
-    """From the end of a transfer until an instruction that waits for it can start."""
-    dma_run_bytes: float = 127.0
-    """Starting a contiguous run takes as long as moving this many more bytes."""
-    hbm_efficiency: float = 0.905
-    """The share of an HBM stack's nominal bandwidth that streaming reaches."""
-    instruction_cycles: float = 194.0
-    """Starting the tensor accesses of a Vector, Scalar or GpSimd instruction."""
-    dependency_ns: float = 255.0
-    """From the end of a compute instruction until one that waits for it can start."""
-    burst_gap_ns: float = 300.0
-    """A pause of the Tensor engine longer than this ends a burst."""
-    loop_turn_ns: float = 1000.0
-    """Bringing the engines together at each turn of a loop that runs on the device."""
-    table_load_ns: float = 1300.0
-    """Loading another set of activation tables into the Scalar engine."""
-    collective_step_ns: float = 5000.0
-    """The fixed cost of each step of a collective."""
-
-
 @dataclass(frozen=True, kw_only=True)
 class Device:
     name: str
@@ -78,8 +48,8 @@ class Device:
     link_bytes_per_ns: float
     """One logical core's share of the chip's links to other chips."""
     max_lnc: int
-    model_error: str = "uncalibrated for this device"
-    overheads: Overheads = Overheads()
+    overheads: Overheads
+    accuracy: Accuracy
 
     partitions: int = 128
     psum_banks: int = 8
@@ -118,6 +88,8 @@ _TRN1 = Device(
     hbm_bytes=16 << 30,
     link_bytes_per_ns=192.0,
     max_lnc=1,
+    overheads=fitted_overheads("trn1"),
+    accuracy=accuracy("trn1"),
 )
 _TRN2 = Device(
     name="trn2",
@@ -133,7 +105,8 @@ _TRN2 = Device(
     hbm_bytes=24 << 30,
     link_bytes_per_ns=256.0,
     max_lnc=2,
-    model_error="median 15 % on published trn2 timings of kernel families that it had never seen",
+    overheads=fitted_overheads("trn2"),
+    accuracy=accuracy("trn2"),
 )
 _DEVICES = {
     "trn2": _TRN2,

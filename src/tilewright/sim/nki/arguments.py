@@ -17,6 +17,8 @@ from tilewright.sim.nki.objects import NKIObject
 from tilewright.sim.nki.tensor import NkiTensor
 
 _NARROWED = {"float64": "float32", "int64": "int32", "uint64": "uint32", "bool": "uint8"}
+_MOST_STEERING = 4096
+"""Larger arrays of integers are taken to be data, and not lengths or positions."""
 
 
 def mapped(value: Any, convert: Callable[[Any], Any]) -> Any:
@@ -31,6 +33,24 @@ def mapped(value: Any, convert: Callable[[Any], Any]) -> Any:
         vars(duplicate).update(mapped(vars(value), convert))
         return duplicate
     return convert(value)
+
+
+def outline(arguments: Any) -> Any:
+    """The arguments, with each tensor reduced to what timing alone can see of it."""
+
+    def seen(item: Any) -> Any:
+        array = _torch_as_numpy(item) if _is_torch(item) else item
+        if not isinstance(array, np.ndarray):
+            return item
+        return array.shape, array.dtype, _may_steer(array) and array.tobytes()
+
+    return mapped(arguments, seen)
+
+
+def _may_steer(array: Array) -> bool:
+    # An array made by broadcasting one number stands in for values that the caller does not have.
+    given = any(array.strides) or not array.ndim
+    return given and array.dtype.kind in "iu" and array.size <= _MOST_STEERING
 
 
 def _has_fields(value: object) -> bool:
@@ -77,6 +97,7 @@ def borrowed_bytes(array: Array, release: str) -> tuple[Bytes, ElementType]:
             kind = element_type(array.dtype.name)
     held = Bytes(array.size * kind.size)
     held.borrowed = array.astype(kind.numpy, copy=False)
+    held.known = _may_steer(array)
     return held, kind
 
 

@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tilewright.hardware.neuron import costs
 from tilewright.hardware.neuron.timing.trace import (
     Buffer,
-    Exchange,
+    Detail,
     Instruction,
     Region,
     Site,
     Trace,
-    Transfer,
     Unit,
     register_region,
 )
@@ -62,7 +62,7 @@ class Core:
         self.index = index
         self.device = device = launch.device
         self.computes = launch.arithmetic
-        self.trace = Trace(launch.rank.index, index)
+        self.trace = Trace(launch.rank.index, index, launch.rank.count if launch.rank.stands_for_all else 1)
         self.placed = {"sbuf": PlacedMemory("sbuf", device), "psum": PlacedMemory("psum", device)}
         self.accumulators = {unit: Accumulator(device.partitions) for unit in (Unit.VECTOR, Unit.SCALAR)}
         self.barrier = register_region()
@@ -102,7 +102,7 @@ class Core:
         return found[0]
 
     def _find_outermost(self, frame: Any) -> FrameType:
-        while frame.f_back.f_code.co_name != "_run_core":
+        while frame.f_back.f_code.co_name not in ("_run_core", "run_body"):
             frame = frame.f_back
         self.outermost = found = frame
         assert isinstance(found, FrameType)
@@ -173,7 +173,7 @@ class Core:
         writes: Sequence[object],
         reads: Sequence[object],
         name: str | None = None,
-        detail: Transfer | Exchange | str | None = None,
+        detail: Detail = None,
         content: Content = Content.OTHER,
     ) -> Instruction:
         """Record an instruction. Operands other than tensors, registers and regions are passed over."""
@@ -196,6 +196,8 @@ class Core:
                 written.append(operand.region)
             elif type(operand) is Region:
                 written.append(operand)
+        if unit is Unit.VECTOR and any(region.buffer.memory == "psum" for region in read + written):
+            work += costs.PSUM_START_CYCLES
         instruction = Instruction(op, unit, work, self.site(), read, written, detail)
         self.trace.instructions.append(instruction)
         if name:
@@ -233,6 +235,8 @@ class Core:
         storage, trace = view.storage, self.trace
         totals = trace.written_bytes if writing else trace.read_bytes
         totals[storage.memory] += math.prod(view.shape) * view.kind.size
+        if writing:
+            storage.bytes.known = False
         if storage.on_chip:
             buffer = storage.buffer
             if buffer.first_use < 0:
@@ -293,6 +297,10 @@ class Core:
             where = str(self.prepared[0].site)
             raise KernelError("this collective is prepared and never triggered", "Call its trigger.", where)
 
+    def knows(self, cell: View) -> bool:
+        """Whether its values are there to read, as without the arithmetic only those from an argument are."""
+        return self.computes or (cell.storage.bytes.known and cell.indirection is None)
+
     def loop_value(self, bound: object) -> int:
         if not isinstance(bound, Register):
             return layout.whole_number(bound, "a loop's bound")
@@ -301,7 +309,7 @@ class Core:
         if not self.computes:
             raise KernelError(
                 "this loop or branch depends on data, which timing alone does not compute",
-                "Run it with the arithmetic on.",
+                "Take the value from an integer argument with a DMA or a scalar, or turn the arithmetic on.",
             )
         raise KernelError("the loop's register was never set", "Load or move a value into it first.")
 

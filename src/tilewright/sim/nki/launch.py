@@ -17,6 +17,7 @@ from tilewright.sim.nki.arguments import Arguments, mapped
 from tilewright.sim.nki.core import Core, running
 from tilewright.sim.nki.dtypes import Array
 from tilewright.sim.nki.errors import KernelError, located
+from tilewright.sim.nki.folding import Folding
 from tilewright.sim.nki.kernel import Kernel, Schedule
 from tilewright.sim.nki.memory import Bytes, MemoryRegion
 from tilewright.sim.nki.ports import Ports
@@ -33,6 +34,8 @@ class Rank:
     count: int = 1
     turns: Turns = field(default_factory=Turns)
     default_lnc: int | None = None
+    stands_for_all: bool = False
+    """The others would do the same at the same times, and are not run."""
     launches: list[list[Trace]] = field(default_factory=list)
 
 
@@ -46,6 +49,7 @@ class Launch:
         lnc: int,
         arithmetic: bool,
         keeps: Callable[[str], bool],
+        folds: bool,
     ) -> None:
         self.kernel = kernel
         self.release = release
@@ -60,6 +64,7 @@ class Launch:
         self.kept: dict[str, NkiTensor] = {}
         self.warnings: dict[tuple[str, str], Problem] = {}
         self._keeps = keeps
+        self._folding = Folding() if folds else None
         self._unclaimed: dict[Hashable, Bytes] = {}
         self._arguments = Arguments()
 
@@ -117,7 +122,7 @@ class Launch:
         try:
             checks = subset.enforced(function, (*given, *named.values())) if self.parses else None
             with np.errstate(all="ignore"), checks or nullcontext():
-                return function(*given, **named)
+                return (self._folding.applied(function, core) if self._folding else function)(*given, **named)
         except Exception as error:
             found = located(error)
             if found is error:

@@ -27,7 +27,7 @@ class MemoryRegion(Enum):
 class Bytes:
     """Memory that is allocated and poisoned when it is first touched, so that timing alone needs none."""
 
-    __slots__ = ("__weakref__", "borrowed", "data", "size", "written")
+    __slots__ = ("__weakref__", "borrowed", "data", "known", "size", "written")
 
     def __init__(self, size: int) -> None:
         self.size = size
@@ -35,6 +35,8 @@ class Bytes:
         self.borrowed: Array | None = None
         """The caller's array, until the kernel writes to it."""
         self.written = False
+        self.known = False
+        """It holds integers from an argument, which timing alone follows, since they may steer loops."""
 
     def get(self) -> Array:
         if self.data is None:
@@ -65,6 +67,7 @@ class Storage:
         "expired",
         "first_partition",
         "memory",
+        "mirrors_psum",
         "name",
         "on_chip",
         "partitions",
@@ -92,4 +95,6 @@ class Storage:
         self.first_partition = self.address = self.start = 0
         self.expired = False
         """The tile was allocated in a device loop that has ended."""
+        self.mirrors_psum = False
+        """The values are in PSUM too, where an instruction with two inputs reads them faster."""
         self.psum_writes: dict[Any, Any] | None = None

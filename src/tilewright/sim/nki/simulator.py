@@ -5,13 +5,16 @@ import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
 from contextvars import ContextVar
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
 from tilewright.errors import Refusal
 from tilewright.hardware.neuron import Device, device
-from tilewright.hardware.neuron.timing.profile import NeuronProfile, build_profile
+from tilewright.hardware.neuron.timing.profile import NeuronProfile
+from tilewright.hardware.neuron.timing.tally import build_profile
 from tilewright.hardware.neuron.timing.trace import Trace
+from tilewright.sim.nki.arguments import outline
 from tilewright.sim.nki.dtypes import Array
 from tilewright.sim.nki.errors import KernelError
 from tilewright.sim.nki.imports import nki_importable
@@ -33,8 +36,9 @@ class Simulator:
 
     `timing=False` keeps no trace once a kernel has ended. `arithmetic=False` checks and times kernels without
     computing: their outputs are zeros. `keep` names the HBM tensors to leave in `tensors`; True keeps all
-    that have a name. `release` is the release of NKI whose names and rules apply. As a context manager it
-    also makes `import nki` find this implementation.
+    that have a name. `release` is the release of NKI whose names and rules apply. `fold=True` times
+    repeated calls, and ranks that are alike, once. As a context manager it also makes `import nki` find this
+    implementation.
     """
 
     def __init__(
@@ -45,7 +49,11 @@ class Simulator:
         arithmetic: bool = True,
         keep: Collection[str] | bool = (),
         release: str = NEWEST,
+        fold: bool = False,
     ) -> None:
+        if fold and arithmetic:
+            raise Refusal("folding leaves work out, so it cannot compute", "Also pass arithmetic=False.")
+        self.fold = fold
         self.device = device(target) if isinstance(target, str) else target
         self.release = release_named(release)
         self.timing = timing
@@ -83,6 +91,8 @@ class Simulator:
         """Make the same call on as many logical cores as there are tuples of arguments."""
         turns = Turns()
         ranks = [Rank(index, len(arguments), turns, lnc) for index in range(len(arguments))]
+        if self.fold and all(outline(own) == outline(arguments[0]) for own in arguments[1:]):
+            ranks = [replace(ranks[0], stands_for_all=True)]
         self.rank_tensors += [{} for _ in ranks[len(self.rank_tensors) :]]
 
         def run(rank: Rank) -> Any:
@@ -96,7 +106,7 @@ class Simulator:
         for number in range(max(len(rank.launches) for rank in ranks) if self.timing else 0):
             launches = [rank.launches[number] for rank in ranks if number < len(rank.launches)]
             self.executions.append([trace for traces in launches for trace in traces])
-        return results
+        return results * (len(arguments) // len(ranks))
 
     def profile(
         self, model_flops: float | None = None, layers: Mapping[int, str] | None = None
@@ -121,7 +131,7 @@ class Simulator:
         lnc = kernel.lnc or rank.default_lnc or (2 if from_environment else 1)
         if lnc not in range(1, self.device.max_lnc + 1):
             raise Refusal(f"{self.device.name} cannot run at LNC {lnc}", "Use LNC 1, or LNC 2 on trn2.")
-        launch = Launch(kernel, self.device, self.release, rank, lnc, self.arithmetic, self._keeps)
+        launch = Launch(kernel, self.device, self.release, rank, lnc, self.arithmetic, self._keeps, self.fold)
         outputs = launch.run(args, kwargs)
         rank.launches.append([core.trace for core in launch.cores] if self.timing else [])
         self.rank_tensors[rank.index].update({name: tensor.array() for name, tensor in launch.kept.items()})

@@ -1,6 +1,6 @@
 """The order that a launch's instructions must keep: true dependencies, and the reuse of memory."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Collection, Iterable, Sequence
 
 from tilewright.hardware.neuron import Device, costs
@@ -23,14 +23,33 @@ class Graph:
         self.waits: list[int] = []
         """How many steps each waits for."""
         self.followers: list[list[int]] = []
-        self.spilled_bytes = self.reloaded_bytes = 0
+        self.held_back: dict[int, int] = {}
+        """For the issue of a DMA, a later one that cannot start before it has."""
+        self.firsts: list[list[int]] = []
+        """For each core, the step at which each instruction's steps begin, and then the end of the last."""
         steps: dict[Instruction, tuple[int, int]] = {}
         for number, trace in enumerate(traces):
             _CoreBuilder(self, number, trace, device).add_all(steps)
+        reordered = False
         for instruction, (first, _) in steps.items():
             for earlier in instruction.after:
-                self.followers[steps[earlier][1]].append(first)
+                step = steps[earlier][1]
+                reordered |= step > first and self.cores[step] == self.cores[first]
+                self.followers[step].append(first)
                 self.waits[first] += 1
+        # A kernel with a schedule of its own has said that the order of its source does not hold.
+        if not reordered:
+            self._limit_overtaking()
+
+    def _limit_overtaking(self) -> None:
+        queues: dict[tuple[int, Unit], list[int]] = defaultdict(list)
+        for step, unit in enumerate(self.units):
+            if unit is _DMA:
+                queues[self.cores[step], self.units[step - 1]].append(step - 1)
+        for issues in queues.values():
+            self.held_back.update(zip(issues, issues[costs.DMA_LOOKAHEAD :], strict=False))
+        for step in self.held_back.values():
+            self.waits[step] += 1
 
     def add(self, instruction: Instruction, unit: Unit, core: int, after: Collection[int]) -> int:
         step = len(self.units)
@@ -108,7 +127,10 @@ class _CoreBuilder:
         trace = self._trace
         moves = plan_spills(trace, self._device)
         starting, ending = deque(trace.tiles), deque(sorted(trace.tiles, key=lambda tile: tile.last_use))
+        firsts: list[int] = []
+        self._graph.firsts.append(firsts)
         for number, instruction in enumerate(trace.instructions):
+            firsts.append(len(self._graph.units))
             for move in moves.get(number, ()):
                 self._move(move, instruction.site)
             while starting and starting[0].first_use == number:
@@ -122,6 +144,7 @@ class _CoreBuilder:
                 tile = ending.popleft()
                 last = -1 if tile.placed else self._join(self._forget(tile), instruction)
                 self._pools[tile.memory].give(footprint(self._device, tile), last)
+        firsts.append(len(self._graph.units))
 
     def _add(self, instruction: Instruction) -> int:
         graph, uses = self._graph, self._uses
@@ -201,22 +224,20 @@ class _CoreBuilder:
         return last
 
     def _move(self, move: Move, site: Site) -> None:
-        tile, graph = move.tile, self._graph
+        tile = move.tile
         pool, size = self._pools[tile.memory], footprint(self._device, tile)
         partitions = max(region.box[1] for region in tile.regions.values())
         total = tile.size * partitions
         op = "spill_reload" if move.returning else "spill_save"
         if tile.memory == "psum":
-            copy = Instruction(op, Unit.VECTOR, max(costs.MIN_CYCLES, tile.size / 4), site, [], [])
+            copy = Instruction(op, Unit.VECTOR, tile.size / 4, site, [], [])
         else:
             transfer = Transfer(costs.dma_load(total, partitions, tile.size), total, total)
             copy = Instruction(op, Unit.SYNC, 0, site, [], [], transfer)
         if move.returning:
-            graph.reloaded_bytes += total
             self._track(tile, self._step(copy, {self._saved[tile], *pool.take(size)}))
             return
         writers = {self._uses[region].writer for region in tile.regions.values()}
         if tile not in self._saved or writers != {self._gates[tile]}:
-            graph.spilled_bytes += total
             self._saved[tile] = self._step(copy, writers)
         pool.give(size, self._join([self._saved[tile], *self._forget(tile)], copy))

@@ -1,21 +1,12 @@
 """The profile of simulated launches, under the names that neuron-explorer's summary uses."""
 
-import gc
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections import defaultdict
 from dataclasses import dataclass
-from typing import Any
 
-from tilewright.hardware.neuron import Device
-from tilewright.hardware.neuron.timing.capacity import peak_bytes
-from tilewright.hardware.neuron.timing.graph import Graph
-from tilewright.hardware.neuron.timing.schedule import Schedule, schedule
-from tilewright.hardware.neuron.timing.trace import Trace, Transfer, Unit
+from tilewright.hardware.neuron.timing.trace import Unit
 from tilewright.hardware.profile import Profile, Table
-from tilewright.hardware.timeline import Span, Timeline, Track
 
-_UNIT_NAMES = {
+UNIT_NAMES = {
     Unit.TENSOR: "Tensor engine",
     Unit.VECTOR: "Vector engine",
     Unit.SCALAR: "Scalar engine",
@@ -26,13 +17,7 @@ _UNIT_NAMES = {
     Unit.COLLECTIVE: "Collectives",
     Unit.FENCE: "Loop control",
 }
-_ENGINES = (Unit.TENSOR, Unit.VECTOR, Unit.SCALAR, Unit.GPSIMD, Unit.SYNC)
-_ADVICE = {
-    Unit.SYNC: ", issuing DMAs: make fewer and larger ones",
-    Unit.SCALAR_QUEUE: ", issuing DMAs: make fewer and larger ones",
-    Unit.DMA: ": move fewer bytes, or longer runs over all 128 partitions",
-    Unit.FENCE: ": do more work in each turn of the device loop",
-}
+ENGINES = (Unit.TENSOR, Unit.VECTOR, Unit.SCALAR, Unit.GPSIMD, Unit.SYNC)
 _LINES_SHOWN = 10
 
 
@@ -47,6 +32,18 @@ class LineTime:
     unit: str
     instructions: int
     busy_us: float
+
+
+@dataclass(frozen=True)
+class PathTime:
+    """The part of the critical path that one line of one layer takes on one unit, with the waits after it."""
+
+    layer: str
+    file: str
+    line: int
+    text: str
+    unit: str
+    time_us: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,15 +111,23 @@ class NeuronProfile(Profile):
     ramp_frac: float
     lines: tuple[LineTime, ...]
     """Busiest first."""
+    critical_path: tuple[PathTime, ...]
+    """Longest first. With the fixed cost of each execution, the times add up to the latency."""
+
+    def headline(self) -> list[tuple[str, str]]:
+        rows = dict(super().headline())
+        if self.roofline_us:
+            rows["roofline"] += f"; the latency is {self.latency_us / self.roofline_us:,.2f} times that"
+        return list(rows.items())
 
     def tables(self) -> tuple[Table, ...]:
         units = [
             (
-                _UNIT_NAMES[unit],
+                UNIT_NAMES[unit],
                 f"{unit.name.lower()}_engine_active_time",
                 f"{unit.name.lower()}_engine_instruction_count",
             )
-            for unit in _ENGINES
+            for unit in ENGINES
         ]
         units += [
             ("DMA", "dma_active_time", "dma_transfer_count"),
@@ -156,161 +161,32 @@ class NeuronProfile(Profile):
         return (
             Table("Engines", ("Unit", "Instructions", "Busy (us)", "Share"), activity),
             Table("Memory traffic", ("What", "Bytes"), traffic),
+            *self._path_tables(),
             Table("Time by source line", ("Line", "Unit", "Instructions", "Busy (us)", "Source"), lines),
         )
 
+    def _path_tables(self) -> tuple[Table, ...]:
+        def times(time_us: float) -> tuple[str, str]:
+            return f"{time_us:,.1f}", f"{time_us / self.latency_us:.0%}"
 
-class _Tally:
-    """Adds up launches that follow one another. Times are in nanoseconds."""
-
-    def __init__(self, device: Device, cores: int, layers: Mapping[int, str]) -> None:
-        self.layers = layers
-        self.device = device
-        self.cores = cores
-        self.total = self.active = self.opening_ramp = self.ramp = 0.0
-        self.spans: list[Span] = []
-        self.lines: dict[tuple[tuple[str, int, str, str], Unit], list[float]] = defaultdict(lambda: [0, 0.0])
-        self.sums: Counter[str] = Counter()
-
-    def add(self, graph: Graph, timed: Schedule) -> None:
-        fixed = self.device.overheads.execution_ns
-        offset = self.total + fixed / 2
-        several_ranks = any(trace.rank for trace in graph.traces)
-        groups = [f"{f'Rank {t.rank}, ' * several_ranks}NeuronCore {t.core}" for t in graph.traces]
-        tracks = [{unit: Track(group, name) for unit, name in _UNIT_NAMES.items()} for group in groups]
-        labels: dict[tuple[int, Unit], tuple[str, str, list[float]]] = {}
-        steps = zip(graph.instructions, graph.units, graph.cores, timed.starts, timed.durations, strict=True)
-        none = Unit.NONE
-        for instruction, unit, core, start, duration in steps:
-            if unit is none:
-                continue
-            site = instruction.site
-            label = labels.get((id(site), unit))
-            if label is None:
-                label = (str(site), self.layers.get(site.outer_line, ""), self.lines[site[:4], unit])
-                labels[id(site), unit] = label
-            origin, layer, line = label
-            self.spans.append(
-                Span(
-                    tracks[core][unit], instruction.op, (offset + start) / 1e3, duration / 1e3, origin, layer
-                )
-            )
-            line[0] += 1
-            line[1] += duration
-        details = (instruction.detail for instruction in dict.fromkeys(graph.instructions))
-        self.sums.update(dma_transfer_total_bytes=sum(d.total_bytes for d in details if type(d) is Transfer))
-        reached = 0.0
-        for start, duration in sorted(zip(timed.starts, timed.durations, strict=True)):
-            if start + duration > reached:
-                self.active += start + duration - max(start, reached)
-                reached = start + duration
-        self.total += fixed + timed.end_ns
-        self.opening_ramp += timed.opening_ramp_ns
-        self.ramp += timed.ramp_ns
-        self.sums.update(spill_save_bytes=graph.spilled_bytes, spill_reload_bytes=graph.reloaded_bytes)
-        self.sums.update(hbm_write_bytes=graph.spilled_bytes, hbm_read_bytes=graph.reloaded_bytes)
-        for trace in graph.traces:
-            self.sums.update({f"{memory}_read_bytes": size for memory, size in trace.read_bytes.items()})
-            self.sums.update({f"{memory}_write_bytes": size for memory, size in trace.written_bytes.items()})
-            self.sums.update(transpose_flops=trace.transpose_flops)
-            self.sums.update(hardware_flops=trace.matmul_flops + trace.transpose_flops)
-
-    def busy(self, unit: Unit) -> float:
-        return sum(line[1] for (_, of), line in self.lines.items() if of is unit) / self.cores
-
-    def count(self, unit: Unit) -> int:
-        return int(sum(line[0] for (_, of), line in self.lines.items() if of is unit))
-
-    def bottleneck(self, launches: int) -> str:
-        fixed = launches * self.device.overheads.execution_ns
-        unit = max(_UNIT_NAMES, key=self.busy)
-        share = f"busy {self.busy(unit) / self.total:.0%} of the time"
-        if fixed > max(self.busy(unit), self.total / 3):
-            return f"the fixed cost of an execution, {fixed / self.total:.0%} of the time: fuse more into it"
-        if self.busy(unit) < 0.5 * (self.total - fixed):
-            return f"instructions wait for each other; the busiest unit, {_UNIT_NAMES[unit]}, is {share}"
-        if unit is Unit.TENSOR and self.ramp > 0.2 * self.busy(unit):
-            return f"Tensor engine, {share}, and often at half speed because its bursts are short"
-        return f"{_UNIT_NAMES[unit]}, {share}{_ADVICE.get(unit, '')}"
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """The garbage collector would go over the growing graph again and again, and find nothing."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
-
-
-def build_profile(
-    executions: Sequence[Sequence[Trace]],
-    device: Device,
-    warnings: tuple[str, ...],
-    model_flops: float | None,
-    layers: Mapping[int, str],
-) -> NeuronProfile:
-    tally = _Tally(device, max(map(len, executions)), layers)
-    with _collector_paused():
-        for traces in executions:
-            graph = Graph(traces, device)
-            tally.add(graph, schedule(graph, device))
-    total, sums = tally.total, tally.sums
-    flops = sums["hardware_flops"] - sums["transpose_flops"] if model_flops is None else model_flops
-    peak_flops = device.peak_tflops * 1e3 * tally.cores
-    peak_bandwidth = device.hbm_bytes_per_ns * len({trace.rank for traces in executions for trace in traces})
-    hbm_bytes = sums["hbm_read_bytes"] + sums["hbm_write_bytes"]
-    figures: dict[str, Any] = dict(sums)
-    for memory in ("sbuf", "psum"):
-        peaks = (peak_bytes(trace, device, memory) for traces in executions for trace in traces)
-        figures[f"{memory}_peak_bytes"] = max(peaks)
-    for unit in _ENGINES:
-        prefix = f"{unit.name.lower()}_engine"
-        figures[f"{prefix}_active_time"] = figures[f"{prefix}_instruction_time"] = tally.busy(unit) / 1e9
-        figures[f"{prefix}_active_time_percent"] = tally.busy(unit) / total
-        figures[f"{prefix}_instruction_count"] = tally.count(unit)
-    lines = [
-        LineTime(*site, _UNIT_NAMES[unit], int(count), busy / tally.cores / 1e3)
-        for (site, unit), (count, busy) in tally.lines.items()
-    ]
-    return NeuronProfile(
-        source="model",
-        target=device.name,
-        latency_us=total / 1e3,
-        interval_us=total / 1e3,
-        tops=flops / total / 1e3,
-        peak_fraction=flops / total / peak_flops,
-        span="for one execution",
-        system_latency_us=total / 1e3,
-        samples_per_second=1e9 / total,
-        roofline_us=max(flops / peak_flops, hbm_bytes / peak_bandwidth) / 1e3,
-        bottleneck=tally.bottleneck(len(executions)),
-        model_error=device.model_error,
-        warnings=warnings,
-        timeline=Timeline(tuple(tally.spans)),
-        cores=tally.cores,
-        launches=len(executions),
-        total_time=total / 1e9,
-        total_active_time=tally.active / 1e9,
-        dma_active_time=tally.busy(Unit.DMA) / 1e9,
-        dma_active_time_percent=tally.busy(Unit.DMA) / total,
-        dma_transfer_count=tally.count(Unit.DMA),
-        dma_transfer_average_bytes=sums["dma_transfer_total_bytes"] / max(1, tally.count(Unit.DMA)),
-        model_flops=flops,
-        mfu_estimated_percent=flops / total / peak_flops,
-        hfu_estimated_percent=sums["hardware_flops"] / total / peak_flops,
-        mbu_estimated_percent=hbm_bytes / total / peak_bandwidth,
-        mm_arithmetic_intensity=flops / max(1, hbm_bytes),
-        peak_flops_bandwidth_ratio=peak_flops / peak_bandwidth,
-        matmul_instruction_count=tally.count(Unit.TENSOR),
-        cc_op_time=tally.busy(Unit.COLLECTIVE) / 1e9,
-        cc_op_count=tally.count(Unit.COLLECTIVE),
-        opening_ramp_us=tally.opening_ramp / 1e3,
-        warm_est_us=(total - tally.opening_ramp) / 1e3,
-        ramp_frac=tally.opening_ramp / total,
-        lines=tuple(sorted(lines, key=lambda item: -item.busy_us)),
-        **figures,
-    )
+        layers: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
+        lines: dict[tuple[str, str, str], float] = defaultdict(float)
+        for item in self.critical_path:
+            layers[item.layer][item.unit] += item.time_us
+            lines[f"{item.file}:{item.line}", item.unit, item.text] += item.time_us
+        by_layer = tuple(
+            (layer, max(units, key=units.__getitem__), *times(sum(units.values())))
+            for layer, units in sorted(layers.items(), key=lambda pair: -sum(pair[1].values()))[:_LINES_SHOWN]
+            if layer
+        )
+        by_line = tuple(
+            (where, unit, *times(time_us), text)
+            for (where, unit, text), time_us in sorted(lines.items(), key=lambda pair: -pair[1])[
+                :_LINES_SHOWN
+            ]
+        )
+        tables = (
+            Table("Critical path by layer", ("Layer", "Mostly on", "Time (us)", "Share"), by_layer),
+            Table("Critical path by source line", ("Line", "Unit", "Time (us)", "Share", "Source"), by_line),
+        )
+        return tuple(table for table in tables if table.rows)

@@ -1,7 +1,8 @@
 """When each step runs.
 
 AWS's compiler reorders instructions to keep the engines busy. We stand in for it by letting each unit,
-whenever it is free, take the earliest instruction in the source that is ready.
+whenever it is free, take the earliest instruction in the source that is ready, within the limit that the
+graph sets on DMAs.
 """
 
 from collections.abc import Callable
@@ -11,16 +12,20 @@ from heapq import heappop, heappush
 from tilewright.errors import Refusal
 from tilewright.hardware.neuron import Device, costs
 from tilewright.hardware.neuron.timing.graph import Graph
-from tilewright.hardware.neuron.timing.trace import Exchange, Instruction, Transfer, Unit
+from tilewright.hardware.neuron.timing.trace import EitherEngine, Exchange, Instruction, Transfer, Unit
 
 
 @dataclass(frozen=True)
 class Schedule:
     """Times are in nanoseconds from the first instruction."""
 
+    units: list[Unit]
+    """Where each step ran."""
     starts: list[float]
     durations: list[float]
     end_ns: float
+    critical_path: list[int]
+    """From the first step to the last, each being what the next waited for longest."""
     opening_ramp_ns: float
     """What the first burst of matmuls lost to the ramp, on the core where that is most."""
     ramp_ns: float
@@ -47,6 +52,7 @@ class _CoreState:
             Unit.TENSOR: self._tensor,
             Unit.VECTOR: self._vector,
             Unit.SCALAR: self._scalar,
+            Unit.GPSIMD: self._gpsimd,
             Unit.DMA: self._transfer,
             Unit.COLLECTIVE: self._collective,
             Unit.FENCE: lambda *_: (self.overheads.loop_turn_ns, 0.0),
@@ -73,32 +79,35 @@ class _CoreState:
         return costs.vector_ns(self.device, instruction.work), self.overheads.dependency_ns
 
     def _scalar(self, _: float, instruction: Instruction) -> Cost:
-        duration, table = costs.scalar_ns(self.device, instruction.work), instruction.detail
+        table = instruction.detail
+        cycles = table.scalar_cycles if type(table) is EitherEngine else instruction.work
+        duration = costs.scalar_ns(self.device, cycles)
         if isinstance(table, str) and table != self.table:
             # The first tables are loaded while the execution starts.
             duration += self.overheads.table_load_ns * (self.table is not None)
             self.table = table
         return duration, self.overheads.dependency_ns
 
+    def _gpsimd(self, now: float, instruction: Instruction) -> Cost:
+        if type(instruction.detail) is Transfer:
+            return self.overheads.software_issue_ns, 0.0
+        return self._sequencer(now, instruction)
+
     def _sequencer(self, _: float, instruction: Instruction) -> Cost:
-        """GpSimd and Sync, which also issue DMAs."""
         overheads = self.overheads
         if type(instruction.detail) is Transfer:
             return overheads.dma_issue_ns, 0.0
-        return (
-            instruction.work + overheads.instruction_cycles
-        ) / self.device.gpsimd_ghz, overheads.dependency_ns
+        cycles = instruction.work + overheads.vector_start_cycles
+        return cycles / self.device.gpsimd_ghz, overheads.dependency_ns
 
     def _transfer(self, now: float, instruction: Instruction) -> Cost:
-        assert isinstance(instruction.detail, Transfer)
-        load, hbm_bytes, _ = instruction.detail
-        duration = costs.transfer_ns(self.device, load)
-        if hbm_bytes:
-            served = max(self.hbm_free[0], now) + costs.hbm_ns(
-                self.device, hbm_bytes, load.bytes / load.descriptors
-            )
-            self.hbm_free[0] = served
-            duration = max(duration, served - now)
+        moved = instruction.detail
+        assert isinstance(moved, Transfer)
+        duration = costs.transfer_ns(self.device, moved.load)
+        if moved.hbm_bytes:
+            serving = costs.hbm_ns(self.device, moved.hbm_bytes, moved.hbm_run_bytes)
+            self.hbm_free[0] = max(self.hbm_free[0], now) + serving
+            duration = max(duration, self.hbm_free[0] - now)
         return duration, self.overheads.dma_latency_ns
 
     def _collective(self, _: float, instruction: Instruction) -> Cost:
@@ -109,44 +118,64 @@ class _CoreState:
 def schedule(graph: Graph, device: Device) -> Schedule:
     stacks = {trace.rank: [0.0] for trace in graph.traces}
     states = [_CoreState(device, stacks[trace.rank]) for trace in graph.traces]
-    units, cores, followers, instructions = graph.units, graph.cores, graph.followers, graph.instructions
+    cores, followers, instructions = graph.cores, graph.followers, graph.instructions
+    units, waits, held_back = graph.units.copy(), graph.waits.copy(), graph.held_back
     count, unit_count = len(units), len(Unit)
-    waits = graph.waits.copy()
     ready, starts, durations = [0.0] * count, [0.0] * count, [0.0] * count
     queues: list[list[int]] = [[] for _ in range(len(states) * unit_count)]
+    shared: list[list[int]] = [[] for _ in states]
+    """For each core, the steps that wait for the Vector or the Scalar engine, whichever is free first."""
     runners = [state.runner(unit) for state in states for unit in Unit]
-    busy = [False] * len(queues)
+    busy, latest, causes, last = [False] * len(queues), [-1] * len(queues), [-1] * count, -1
     # An event is a step that becomes ready or, numbered after all steps, a unit that becomes free.
     events = [(0.0, step) for step in range(count) if not waits[step]]
-    end, tensor, none = 0.0, Unit.TENSOR, Unit.NONE
+    end, chain_ns = 0.0, device.overheads.chain_ns
+    tensor, vector, scalar, none, all_units = Unit.TENSOR, Unit.VECTOR, Unit.SCALAR, Unit.NONE, list(Unit)
     while events:
         now, step = heappop(events)
         if step >= count:
             place = step - count
-            if not queues[place]:
+            queue, unit = queues[place], all_units[place % unit_count]
+            if unit is vector or unit is scalar:
+                either = shared[place // unit_count]
+                if either and not (queue and queue[0] < either[0]):
+                    queue = either
+            if not queue:
                 busy[place] = False
                 continue
-            step = heappop(queues[place])
-            unit = units[step]
+            step = heappop(queue)
+            causes[step] = latest[place]
         else:
             unit = units[step]
             place = cores[step] * unit_count + unit
             if busy[place]:
-                heappush(queues[place], step)
-                continue
+                if type(instructions[step].detail) is not EitherEngine:
+                    heappush(queues[place], step)
+                    continue
+                unit, place = scalar, place + scalar - vector
+                if busy[place]:
+                    heappush(shared[cores[step]], step)
+                    continue
         duration, latency = runners[place](now, instructions[step])
-        starts[step], durations[step] = now, duration
+        units[step], starts[step], durations[step] = unit, now, duration
         done = now + duration
+        if follower := held_back.get(step):
+            if now > ready[follower]:
+                ready[follower], causes[follower] = now, step
+            waits[follower] -= 1
+            if not waits[follower]:
+                heappush(events, (ready[follower], follower))
         if unit is not none:
-            busy[place] = True
+            busy[place], latest[place] = True, step
             heappush(events, (done, count + place))
         if done + latency > end:
-            end = done + latency
+            end, last = done + latency, step
+        # Matmuls stream through the array one behind another.
+        own_latency = 0.0 if unit is tensor else chain_ns if unit is vector or unit is scalar else latency
         for follower in followers[step]:
-            # Matmuls stream through the array one behind another.
-            time = done if unit is tensor and units[follower] is tensor else done + latency
+            time = done + (own_latency if units[follower] is unit else latency)
             if time > ready[follower]:
-                ready[follower] = time
+                ready[follower], causes[follower] = time, step
             waits[follower] -= 1
             if not waits[follower]:
                 heappush(events, (ready[follower], follower))
@@ -158,4 +187,8 @@ def schedule(graph: Graph, device: Device) -> Schedule:
             str(stuck.site),
         )
     opening, ramp = (max(getattr(state, name) for state in states) for name in ("opening_ramp_ns", "ramp_ns"))
-    return Schedule(starts, durations, end, opening, ramp)
+    path = []
+    while last >= 0:
+        path.append(last)
+        last = causes[last]
+    return Schedule(units, starts, durations, end, path[::-1], opening, ramp)

@@ -1,5 +1,6 @@
 """What a core records while it runs a kernel. Nothing here holds tensor data."""
 
+import math
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
@@ -93,6 +94,14 @@ class Transfer(NamedTuple):
     load: DmaLoad
     hbm_bytes: int
     total_bytes: int
+    hbm_run_bytes: float = math.inf
+    """How much is contiguous in HBM, where the rows of several partitions may lie end to end."""
+
+
+class EitherEngine(NamedTuple):
+    """A Vector instruction that AWS's compiler may give to the Scalar engine, and its cycles there."""
+
+    scalar_cycles: float
 
 
 class Exchange(NamedTuple):
@@ -101,6 +110,9 @@ class Exchange(NamedTuple):
     total_bytes: int
     ranks: int
     passes: int
+
+
+Detail = Transfer | Exchange | EitherEngine | str | None
 
 
 class Instruction:
@@ -116,7 +128,7 @@ class Instruction:
         site: Site,
         reads: list[Region],
         writes: list[Region],
-        detail: Transfer | Exchange | str | None = None,
+        detail: Detail = None,
     ) -> None:
         self.op = op
         self.unit = unit
@@ -135,12 +147,24 @@ class Instruction:
         return self
 
 
+class Repeat(NamedTuple):
+    """Turns of a loop that were not run, and take as long as one that was. The fields number instructions."""
+
+    previous: int
+    """Where the turn before that one begins."""
+    start: int
+    stop: int
+    skipped: int
+
+
 @dataclass
 class Trace:
     """All that one physical core did in one launch."""
 
     rank: int
     core: int
+    copies: int = 1
+    """How many ranks this stands for."""
     instructions: list[Instruction] = field(default_factory=list)
     tiles: list[Buffer] = field(default_factory=list)
     """The SBUF and PSUM tiles, in order of first use."""
@@ -148,3 +172,4 @@ class Trace:
     written_bytes: dict[str, int] = field(default_factory=lambda: dict.fromkeys(("hbm", "sbuf", "psum"), 0))
     matmul_flops: int = 0
     transpose_flops: int = 0
+    repeats: list[Repeat] = field(default_factory=list)

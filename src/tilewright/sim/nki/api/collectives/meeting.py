@@ -76,7 +76,8 @@ def meet(
 
     offer = _Offer(op, core, part, _issue(core, op, Unit.NONE, part))
     key, who = core.nth("collective", members), (launch.rank.index, core.index)
-    offers = launch.rank.turns.meet(key, who, len(members) * launch.lnc, offer, exchange)
+    running = 1 if launch.rank.stands_for_all else len(members)
+    offers = launch.rank.turns.meet(key, who, running * launch.lnc, offer, exchange)
     instruction = _issue(core, op, Unit.COLLECTIVE, part, name, cost)
     return instruction.depends_on(*(other.arrival for other in offers.values()))
 

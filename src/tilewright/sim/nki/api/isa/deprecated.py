@@ -34,7 +34,7 @@ def register_load(dst: VirtualRegister, src: NkiTensor) -> Instruction:
     instruction = core.issue(
         "register_load", Unit.SYNC, costs.DYNAMIC_OFFSET_CYCLES, (_writable(dst),), (src,)
     )
-    dst.value = int(src.array().item()) if core.computes else None
+    dst.value = int(src.array().item()) if core.knows(src) else None
     return instruction
 
 

@@ -43,12 +43,17 @@ def dma_copy(
     dge_mode = _named_mode(core, dge_mode)
     gathers = _has_rows(dst) or _has_rows(src)
     unit = _generator(core, dge_mode, engine, in_software=gathers or dst.kind is not src.kind)
+    if dge_mode is Dge.unknown and (dst.indirection or src.indirection):
+        # Profiles show GpSimd making the descriptors for a run-time offset, unless the kernel asks for hwdge.
+        unit = Unit.GPSIMD
     if gathers and dge_mode is Dge.none:
         raise KernelError("a gather or scatter needs descriptors made at run time", "Leave dge_mode out.")
     instruction = core.issue("dma_copy", unit, 0, (dst,), (src,), name, transfer(dst, src))
+    direct = dst.indirection is None and src.indirection is None
     if not core.computes:
-        return instruction
-    if dst.indirection is None and src.indirection is None:
+        if direct:
+            follow_integers(dst, src)
+    elif direct:
         dst.put(_converted(src.array(), src, dst))
     else:
         values, valid = _fetch(src, oob_mode)
@@ -123,7 +128,8 @@ def dma_compute(
     parts = [transfer(dst, src) for src in srcs]
     load = costs.DmaLoad(sum(part.load.bytes for part in parts), sum(part.load.descriptors for part in parts))
     in_hbm = sum(end.size * end.kind.size for end in (dst, *srcs) if not end.storage.on_chip)
-    moved = Transfer(load, in_hbm, sum(part.total_bytes for part in parts))
+    run = min(part.hbm_run_bytes for part in parts)
+    moved = Transfer(load, in_hbm, sum(part.total_bytes for part in parts), run)
     instruction = core.issue(
         "dma_compute", Unit.GPSIMD if indirect else Unit.SYNC, 0, (dst,), srcs, name, moved
     )
@@ -143,6 +149,17 @@ def dma_compute(
     return instruction
 
 
+def follow_integers(dst: NkiTensor, src: NkiTensor) -> None:
+    """Without the arithmetic, still copy known integers that fill a whole tensor."""
+    if (
+        src.storage.bytes.known
+        and dst.kind is src.kind
+        and dst.size * dst.kind.size == dst.storage.bytes.size
+    ):
+        dst.put(src.array())
+        dst.storage.bytes.known = True
+
+
 def transfer(dst: NkiTensor, src: NkiTensor) -> Transfer:
     """How much moves, and in what pieces."""
     return _transfer_between(
@@ -154,28 +171,40 @@ def transfer(dst: NkiTensor, src: NkiTensor) -> Transfer:
 @lru_cache(maxsize=4096)
 def _transfer_between(dst: _End, src: _End) -> Transfer:
     count, size = math.prod(dst[0]), max(dst[2], src[2])
-    run, partitions, in_hbm = _MAX_DESCRIPTOR_BYTES // size, 0, 0
+    run, partitions, in_hbm, hbm_run = _MAX_DESCRIPTOR_BYTES // size, 0, 0, math.inf
     for shape, strides, own_size, on_chip, by_rows in (src, dst):
         first = int(on_chip or by_rows)
-        run = min(run, layout.contiguous_run(shape[first:], strides[first:]))
+        own_run = layout.contiguous_run(shape[first:], strides[first:])
+        run = min(run, own_run)
         if on_chip:
             partitions = shape[0]
         else:
             in_hbm += count * own_size
+            hbm_run = min(hbm_run, own_size * (own_run if by_rows else _dense_run(shape, strides)))
     # Within HBM the runs are dealt out to all the engines.
     partitions = partitions or min(128, count // run * costs.PARTITIONS_PER_DMA_ENGINE)
-    return Transfer(costs.dma_load(count * size, partitions, run * size), in_hbm, count * size)
+    return Transfer(costs.dma_load(count * size, partitions, run * size), in_hbm, count * size, hbm_run)
+
+
+def _dense_run(shape: layout.Shape, strides: layout.Shape) -> int:
+    """The elements that lie together in memory, in whatever order the axes take them."""
+    run = 1
+    for stride, count in sorted(zip(map(abs, strides), shape, strict=True)):
+        if stride == run:
+            run *= count
+    return run
 
 
 def _transposing_transfer(core: Core, dst: NkiTensor, src: NkiTensor) -> Transfer:
     total = dst.size * dst.kind.size
     in_hbm = 0 if src.storage.on_chip else total
+    hbm_run = src.kind.size * (src.shape[-1] if _has_rows(src) else _dense_run(src.shape, src.strides))
     if not core.device.has(Capability.DMA_TRANSPOSE) or dst.kind.size == 1:
         # With no hardware for it, each element is a run of its own.
-        return Transfer(costs.dma_load(total, dst.shape[0], dst.kind.size), in_hbm, total)
+        return Transfer(costs.dma_load(total, dst.shape[0], dst.kind.size), in_hbm, total, hbm_run)
     speed = costs.HBM_TRANSPOSE_SPEED if in_hbm else costs.SBUF_TRANSPOSE_SPEED
     run = layout.contiguous_run(src.shape[1:], src.strides[1:]) * src.kind.size
-    return Transfer(costs.dma_load(total / speed, dst.shape[0], run), in_hbm, total)
+    return Transfer(costs.dma_load(total / speed, dst.shape[0], run), in_hbm, total, hbm_run)
 
 
 def _check_ends(

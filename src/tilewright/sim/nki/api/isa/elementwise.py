@@ -6,7 +6,7 @@ import numpy as np
 
 from tilewright.errors import suggest
 from tilewright.hardware.neuron import Capability, costs
-from tilewright.hardware.neuron.timing.trace import Instruction, Unit
+from tilewright.hardware.neuron.timing.trace import EitherEngine, Instruction, Unit
 from tilewright.sim.nki import operands
 from tilewright.sim.nki.api.isa.constants import engine as Engine
 from tilewright.sim.nki.api.isa.constants import reduce_cmd as Command
@@ -42,10 +42,10 @@ def tensor_copy(
         )
     elif unit is Unit.GPSIMD:
         operands.for_gpsimd(dst=dst, src=src)
-    cycles = _one_input_cycles(core, unit, n, dst, src)
+    cycles, either = _one_input_cycles(core, unit, n, dst, src), _either_engine(engine, n, dst, src)
     if dst.indirection or src.indirection:
-        cycles = max(cycles, costs.DYNAMIC_OFFSET_CYCLES)
-    instruction = core.issue("tensor_copy", unit, cycles, (dst,), (src,), name)
+        cycles, either = max(cycles, costs.DYNAMIC_OFFSET_CYCLES), None
+    instruction = core.issue("tensor_copy", unit, cycles, (dst,), (src,), name, either)
     if core.computes:
         if dst.kind is src.kind:
             dst.put(src.array())
@@ -65,7 +65,7 @@ def memset(
     fill = operands.number(value, "value")
     if not dst.kind.is_float and not (fill.is_integer() and -(1 << 31) <= fill < 1 << 32):
         raise KernelError(f"a tile of {dst.dtype} cannot be filled with {value}", "Give a 32-bit integer.")
-    cycles = max(costs.MIN_CYCLES, n / 2 if dst.kind.is_half and fill == 0 else n)
+    cycles = n / 2 if dst.kind.is_half and fill == 0 else n
     content = Content.ZEROS if fill == 0 else Content.OTHER
     instruction = core.issue("memset", unit, cycles, (dst,), (), name, content=content)
     if core.computes:
@@ -105,7 +105,8 @@ def tensor_tensor(
         cycles = costs.gpsimd_cycles(n * (costs.POWER_CYCLES if alu.name == "power" else 2))
     else:
         halves = dst.kind.is_half and data1.kind.is_half and data2.kind.is_half
-        cycles = costs.tensor_tensor_cycles(core.device, n, half_floats=halves, psum=in_psum)
+        mirrored = not halves and (data1.storage.mirrors_psum or data2.storage.mirrors_psum)
+        cycles = costs.tensor_tensor_cycles(core.device, n, half_floats=halves, psum=in_psum or mirrored)
     instruction = core.issue("tensor_tensor", unit, cycles, (dst,), (data1, data2), name)
     if not core.computes:
         return instruction
@@ -214,7 +215,7 @@ def scalar_tensor_tensor(
 def reciprocal(dst: NkiTensor, data: NkiTensor, name: str | None = None) -> Instruction:
     core = current()
     n = operands.tiles(dst=dst, data=data)
-    instruction = core.issue("reciprocal", Unit.VECTOR, max(costs.MIN_CYCLES, 8 * n), (dst,), (data,), name)
+    instruction = core.issue("reciprocal", Unit.VECTOR, 8 * n, (dst,), (data,), name)
     if core.computes:
         dst.put_floats(1 / data.floats())
     return instruction
@@ -263,7 +264,7 @@ def activation(
             )
     reduction = _sum(core, Unit.SCALAR, partitions, reduce_cmd, reduce_op, reduce_res)
     writes = [dst, *(reduction.writes if reduction else ())]
-    cycles = max(costs.MIN_CYCLES, n) + (costs.MIN_CYCLES if reduce_res is not None else 0)
+    cycles = n + (costs.MIN_CYCLES if reduce_res is not None else 0)
     instruction = core.issue(
         "activation", Unit.SCALAR, cycles, writes, (data, bias, scale), name, function.table
     )
@@ -340,13 +341,17 @@ def _check_integers(*values: object) -> None:
 def _one_input_cycles(core: Core, unit: Unit, n: int, dst: NkiTensor, src: NkiTensor) -> float:
     if unit is Unit.GPSIMD:
         return costs.gpsimd_cycles(n)
-    if unit is Unit.SCALAR or not (dst.kind.is_half and src.kind.is_half):
-        return max(costs.MIN_CYCLES, n)
+    if unit is Unit.SCALAR:
+        return n
     contiguous = dst.strides[-1] == 1 and src.strides[-1] == 1
     in_sbuf = dst.storage.memory == src.storage.memory == "sbuf"
-    return costs.copy_cycles(
-        core.device, n, half_floats=contiguous or in_sbuf, streaming=contiguous and in_sbuf
-    )
+    halves = dst.kind.is_half and src.kind.is_half and (contiguous or in_sbuf)
+    return costs.copy_cycles(core.device, n, half_floats=halves, streaming=contiguous and in_sbuf)
+
+
+def _either_engine(asked: Engine, n: int, dst: NkiTensor, src: NkiTensor) -> EitherEngine | None:
+    """The Scalar engine computes in FP32, so only floats are sure to pass through it unchanged."""
+    return EitherEngine(n) if asked is Engine.unknown and dst.kind.is_float and src.kind.is_float else None
 
 
 def _within_range(core: Core, name: str, function: Activation, values: Array) -> Array:

@@ -97,7 +97,7 @@ def nc_transpose(
     by_matmul = unit is Unit.TENSOR and not core.device.has(Capability.EXACT_TRANSPOSE)
     if not (by_matmul and dst.dtype == "float32"):
         operands.same_type(dst, data)
-    cycles = max(costs.MIN_CYCLES, n)
+    cycles = n
     if unit is Unit.TENSOR:
         _check_memories(dst, data=data)
         cycles = costs.transpose_cycles(core.device, partitions, n, data.dtype)

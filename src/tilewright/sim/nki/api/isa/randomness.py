@@ -65,7 +65,7 @@ def rng(dst: NkiTensor, engine: Engine = Engine.vector, name: str | None = None)
     if dst.kind.is_float:
         raise KernelError(f"dst is {dst.dtype}", "Draw integers, and scale them.")
     generator = generator_of(core, unit)
-    instruction = core.issue("rng", unit, max(costs.MIN_CYCLES, n), (dst, generator.region), (), name)
+    instruction = core.issue("rng", unit, n, (dst, generator.region), (), name)
     if core.computes:
         put_bits(dst, generator.draw(dst.shape[0], n))
     return instruction
@@ -78,7 +78,7 @@ def dropout(dst: NkiTensor, data: NkiTensor, prob: Scalar, name: str | None = No
     operands.same_type(dst, data)
     operands.per_partition(prob, "prob", dst.shape[0], fp32=not data.kind.is_float)
     generator = generator_of(core, Unit.VECTOR)
-    cycles = max(costs.MIN_CYCLES, n)
+    cycles = n
     instruction = core.issue("dropout", Unit.VECTOR, cycles, (dst, generator.region), (data, prob), name)
     if core.computes:
         dropped = generator.uniform(dst.shape[0], n) < operands.scalar_values(prob)

@@ -52,7 +52,7 @@ def tensor_reduce(
     if alu.bitwise and (negate or dst.kind.is_float or data.kind.is_float):
         raise KernelError("a bitwise reduction takes integers, and cannot negate")
     paired = dst.dtype == data.dtype == "bfloat16" and alu.name in ("add", "maximum")
-    cycles = max(costs.MIN_CYCLES, n / 2 if paired else n)
+    cycles = n / 2 if paired else n
     instruction = core.issue("tensor_reduce", Unit.VECTOR, cycles, (dst,), (data,), name)
     if core.computes and alu.bitwise:
         put_bits(dst, alu.reduce(bits_of(data).reshape(partitions, kept, -1)))
@@ -104,7 +104,7 @@ def tensor_scalar_reduce(
     if reduce_init is not None:
         operands.per_partition(reduce_init, "reduce_init", partitions)
     reduction = Reduction(core, Unit.VECTOR, partitions, reduce_cmd, reducer, reduce_res)
-    cycles = max(costs.MIN_CYCLES, n) + costs.MIN_CYCLES
+    cycles = n + costs.MIN_CYCLES
     writes, reads = (dst, *reduction.writes), (data, operand0, reduce_init)
     instruction = core.issue("tensor_scalar_reduce", Unit.VECTOR, cycles, writes, reads, name)
     if core.computes:
@@ -134,7 +134,7 @@ def tensor_scalar_cumulative(
     if imm1 is not None:
         operands.per_partition(imm1, "imm1", partitions)
     reduction = Reduction(core, Unit.VECTOR, partitions, reduce_cmd, running, None)
-    cycles, writes = max(costs.MIN_CYCLES, n), (dst, *reduction.writes)
+    cycles, writes = n, (dst, *reduction.writes)
     instruction = core.issue("tensor_scalar_cumulative", Unit.VECTOR, cycles, writes, (src, imm0, imm1), name)
     if core.computes:
         lanes = reduction.start(imm1)
@@ -164,7 +164,7 @@ def tensor_tensor_scan(
     operands.two_inputs(data0, data1)
     operands.per_partition(initial, "initial", partitions, fp32=False)
     first, second = arithmetic(op0).apply, arithmetic(op1).apply
-    cycles = max(costs.MIN_CYCLES, 2 * n)
+    cycles = 2 * n
     instruction = core.issue("tensor_tensor_scan", Unit.VECTOR, cycles, (dst,), (data0, data1, initial), name)
     if core.computes:
         state: Array = np.broadcast_to(operands.scalar_values(initial), (partitions, 1))[:, 0]
@@ -186,7 +186,7 @@ def bn_stats(dst: NkiTensor, data: NkiTensor, name: str | None = None) -> Instru
             f"data has {n} elements in a partition, and the limit is {BN_STATS_MAX}",
             "Take it in parts, and join them with nisa.bn_aggr.",
         )
-    instruction = core.issue("bn_stats", Unit.VECTOR, max(costs.MIN_CYCLES, n), (dst,), (data,), name)
+    instruction = core.issue("bn_stats", Unit.VECTOR, n, (dst,), (data,), name)
     if core.computes:
         values = data.floats()
         result = np.zeros((data.shape[0], 2, 3), np.float32)
@@ -206,7 +206,7 @@ def bn_aggr(dst: NkiTensor, data: NkiTensor, name: str | None = None) -> Instruc
     operands.sized(dst, "dst", data.shape[0], 2)
     if n % 3:
         raise KernelError(f"data has {n} elements in a partition", "Give whole results of nisa.bn_stats.")
-    instruction = core.issue("bn_aggr", Unit.VECTOR, max(costs.MIN_CYCLES, 13 * n / 3), (dst,), (data,), name)
+    instruction = core.issue("bn_aggr", Unit.VECTOR, 13 * n / 3, (dst,), (data,), name)
     if core.computes:
         counts, means, deviations = data.floats().reshape(data.shape[0], -1, 3).transpose(2, 0, 1)
         total = counts.sum(axis=1)

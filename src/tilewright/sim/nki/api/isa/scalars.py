@@ -84,7 +84,7 @@ def scalar_load(src: NkiTensor, engine: Engine | None = None) -> NkiScalar:
     if core.launch.parses:
         raise KernelError("the old front end has no scalars", "Unset NKI_COMPILER_FRONTEND.")
     _check_cell(src, "src", engine)
-    scalar = NkiScalar(int(src.array().item()) if core.computes else None, src.dtype, engine)
+    scalar = NkiScalar(int(src.array().item()) if core.knows(src) else None, src.dtype, engine)
     core.issue("scalar_load", Unit.SYNC, costs.DYNAMIC_OFFSET_CYCLES, (scalar,), (src,))
     return scalar
 

@@ -24,7 +24,7 @@ def max8(dst: NkiTensor, src: NkiTensor, name: str | None = None) -> Instruction
     core = current()
     n = _searched(src, "src")
     operands.sized(dst, "dst", src.shape[0], 8)
-    instruction = core.issue("max8", Unit.VECTOR, max(costs.MIN_CYCLES, n), (dst,), (src,), name)
+    instruction = core.issue("max8", Unit.VECTOR, n, (dst,), (src,), name)
     if core.computes:
         dst.put_floats(np.sort(np.partition(src.floats(), n - 8, axis=1)[:, -8:], axis=1)[:, ::-1])
     return instruction
@@ -36,9 +36,7 @@ def nc_find_index8(dst: NkiTensor, data: NkiTensor, vals: NkiTensor, name: str |
     n = _searched(data, "data")
     operands.sized(vals, "vals", data.shape[0], 8)
     operands.typed(operands.sized(dst, "dst", data.shape[0], 8), "dst", _INDEX_TYPES)
-    instruction = core.issue(
-        "nc_find_index8", Unit.VECTOR, max(costs.MIN_CYCLES, n), (dst,), (data, vals), name
-    )
+    instruction = core.issue("nc_find_index8", Unit.VECTOR, n, (dst,), (data, vals), name)
     if core.computes:
         put_bits(dst, _matches(data.floats(), vals.floats(), range(8))[0])
     return instruction
@@ -60,7 +58,7 @@ def nc_match_replace8(
     if dst_idx is not None:
         operands.typed(operands.sized(dst_idx, "dst_idx", data.shape[0], 8), "dst_idx", _INDEX_TYPES)
     fill = np.float32(operands.number(imm, "imm"))
-    cycles = max(costs.MIN_CYCLES, n)
+    cycles = n
     instruction = core.issue("nc_match_replace8", Unit.VECTOR, cycles, (dst, dst_idx), (data, vals), name)
     if core.computes:
         places, taken = _matches(data.floats(), vals.floats(), range(7, -1, -1))

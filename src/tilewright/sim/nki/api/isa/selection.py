@@ -88,7 +88,6 @@ def tensor_copy_predicated(
         cycles = _two_input_cycles(n, src, predicate)
     else:
         operands.number(src, "src")
-    cycles = max(costs.MIN_CYCLES, cycles)
     instruction = core.issue("tensor_copy_predicated", Unit.VECTOR, cycles, (dst,), (src, predicate), name)
     if core.computes:
         values = src.rows() if isinstance(src, NkiTensor) else dst.kind.narrow(np.array([src], np.float32))
@@ -117,7 +116,7 @@ def select_reduce(
         raise KernelError(f"on_true cannot be {on_true.dtype}", "Use nisa.tensor_copy_predicated.")
     operands.per_partition(on_false, "on_false", partitions, fp32=False)
     reduction = Reduction(core, Unit.VECTOR, partitions, reduce_cmd, _maximum(reduce_op), reduce_res)
-    cycles = max(costs.MIN_CYCLES, _two_input_cycles(n, on_true, predicate))
+    cycles = _two_input_cycles(n, on_true, predicate)
     writes, reads = (dst, *reduction.writes), (predicate, on_true, on_false)
     instruction = core.issue("select_reduce", Unit.VECTOR, cycles, writes, reads, name)
     if core.computes:
@@ -158,7 +157,7 @@ def range_select(
         )
     reduction = Reduction(core, Unit.VECTOR, partitions, reduce_cmd, _maximum(reduce_op), reduce_res)
     writes, reads = (dst, *reduction.writes), (on_true_tile, bound0, bound1)
-    instruction = core.issue("range_select", Unit.VECTOR, max(costs.MIN_CYCLES, n), writes, reads, name)
+    instruction = core.issue("range_select", Unit.VECTOR, n, writes, reads, name)
     if core.computes:
         positions = np.arange(range_start, range_start + n).astype(np.float32)
         chosen = np.logical_and(*(test.apply(positions, bound.floats()) for test, bound in tests))
@@ -183,7 +182,7 @@ def nc_stream_shuffle(
         raise KernelError(
             f"a shuffle over {active} partitions cannot start where src or dst does", "Start both at 0."
         )
-    instruction = core.issue("nc_stream_shuffle", Unit.VECTOR, max(costs.MIN_CYCLES, n), (dst,), (src,), name)
+    instruction = core.issue("nc_stream_shuffle", Unit.VECTOR, n, (dst,), (src,), name)
     if core.computes:
         targets = np.arange(dst.shape[0])
         mask = np.asarray(shuffle_mask)[targets % QUADRANT]

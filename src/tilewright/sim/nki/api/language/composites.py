@@ -5,6 +5,10 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
+from tilewright.hardware.neuron import costs
+from tilewright.hardware.neuron.timing.trace import Unit, register_region
 from tilewright.sim.nki import layout, operands
 from tilewright.sim.nki.api import isa
 from tilewright.sim.nki.api.isa.reductions import first_reduced_axis
@@ -128,9 +132,18 @@ def broadcast_to(x: NkiTensor, shape: Any, dtype: Any = None) -> NkiTensor:
         x = maths.copy(x, dtype)
     if x.shape == wanted:
         return x
-    result = ndarray(wanted, x.dtype)
-    for start in range(0, wanted[0], 32):
-        isa.nc_stream_shuffle(result[start : builtins.min(start + 32, wanted[0])], x, [0] * 32)
+    result, core = ndarray(wanted, x.dtype), current()
+    if not x.kind.is_float:
+        for start in range(0, wanted[0], 32):
+            isa.nc_stream_shuffle(result[start : builtins.min(start + 32, wanted[0])], x, [0] * 32)
+        return result
+    # AWS's Mamba tutorial says that this is a product on the Tensor engine, whose result is in PSUM.
+    product, cycles = register_region(), costs.matmul_cycles(wanted[0], x.free_size, x.dtype, onezero=True)
+    core.issue("broadcast_to", Unit.TENSOR, cycles, (product,), (x,))
+    core.issue("broadcast_to", Unit.SCALAR, x.free_size, (result,), (product,))
+    result.storage.mirrors_psum = True
+    if core.computes:
+        result.put(np.broadcast_to(x.array(), wanted))
     return result
 
 

@@ -5,7 +5,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tilewright.hardware.neuron import costs
 from tilewright.hardware.neuron.timing.trace import Unit
 from tilewright.sim.nki import operands
 from tilewright.sim.nki.api import isa
@@ -72,7 +71,7 @@ def _sequence(name: str, apply: Callable[..., Array], length: int) -> Function:
         result = _like(max(tiles, key=lambda tile: tile.free_size, default=inputs[0]), dtype)
         for tile in tiles:
             operands.sized(tile, "an input", result.shape[0], 1 if tile.free_size == 1 else result.free_size)
-        core.issue(name, Unit.VECTOR, length * max(costs.MIN_CYCLES, result.free_size), (result,), inputs)
+        core.issue(name, Unit.VECTOR, length * result.free_size, (result,), inputs)
         if core.computes:
             result.put_floats(apply(*map(operands.scalar_values, inputs)))
         return result
