@@ -45,14 +45,20 @@ def main() -> None:
         os.chdir(scratch)
         tilewright.compile(DEMO / "digits.onnx", target="vek280", batch=64, calibrate=images).save("net.twx")
         tilewright.load("net.twx")(images)
-        lines = [",".join(map(str, row)) + "\n" for row in images.astype(int)]
+        noisy = images + np.random.default_rng(0).random(images.shape, np.float32)
         for rows in ROWS:
             np.save("rows.npy", np.resize(images, (rows, images.shape[1])))
-            with open("rows.csv", "w") as table:
-                table.writelines(lines[row % len(lines)] for row in range(rows))
-            for name in ("rows.npy", "rows.csv"):
-                seconds, megabytes = run_command("run", "net.twx", name, "-o", "out.npz", "--threads", 1)
-                print(f"{rows:>9,} rows from {name}: {seconds:.1f} CPU s, {megabytes:.0f} MB at the peak")
+            for name, values in (("whole.csv", images.astype(int)), ("decimal.csv", noisy)):
+                lines = [",".join(map(str, row)) + "\n" for row in values]
+                with open(name, "w") as table:
+                    table.writelines(lines[row % len(lines)] for row in range(rows))
+            costs = {
+                name: run_command("run", "net.twx", name, "-o", "out.npz", "--threads", 1)
+                for name in ("rows.npy", "whole.csv", "decimal.csv")
+            }
+            for name, (seconds, megabytes) in costs.items():
+                time = f"{seconds:.1f} CPU s, {seconds / costs['rows.npy'][0]:.1f} times .npy"
+                print(f"{rows:>9,} rows from {name}: {time}, {megabytes:.0f} MB at the peak", flush=True)
     for target in ("vek280", "trn2"):
         net = tilewright.load(tilewright.compile(DEMO / "digits.onnx", target=target, batch=16))
         held = []

@@ -131,6 +131,34 @@ def test_a_long_table_is_read_whole():
     assert read(text.getvalue(), 2) == values.tolist()
 
 
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize(
+    ("usual", "odd"),
+    [
+        *(("1.5,-2,x,4", odd) for odd in ("", "1,2,3", "1,2,3,4,5", "1,2,3,4,", "nan,2,x,4", ",2,x,4")),
+        *(("1.5,-2,x,4", odd) for odd in ('1,2,"a\nb",4', '"1,5",2,x,4', "0x10,2,x,4", "1,2,x,cat")),
+        *(("1.5,-2,x,4", odd) for odd in (" +.5e1 , -Inf,é, true", "1_0,2,x,4", "1e,2,x,4", "1d3,2,x,4")),
+        *(("1;2;x;4", odd) for odd in ("1.234;2;x;4", "1,234;2;x;4", "1.5;2;x;4,0")),
+        *(("1,5;2;x;4", odd) for odd in ("1.5;2;x;4", "1,2,3;2;x;4")),
+        ("1.5 2 x 4", " 1  2 x 4"),
+    ],
+)
+def test_rows_in_bulk_read_as_they_do_one_by_one(usual, odd, ending, monkeypatch):
+    def outcome(fewest):
+        monkeypatch.setattr("tilewright.data.table._FEWEST_BULK_CHARACTERS", fewest)
+        try:
+            return read(
+                ending.join([*[usual] * 60, odd, *[usual] * 30]), 2, columns=("2", "1"), label_column="4"
+            )
+        except Refusal as refusal:
+            assert "line 61" in str(refusal)
+            return str(refusal)
+
+    monkeypatch.setattr("tilewright.data.table._SAMPLED_LINES", 5)
+    monkeypatch.setattr("tilewright.data.text._CHUNK_BYTES", 101)
+    assert outcome(1) == outcome(1 << 30)
+
+
 def test_a_first_row_of_infinities_is_no_header():
     assert read("inf,-inf\n1,2\n", width=2) == [[np.inf, -np.inf], [1, 2]]
 

@@ -6,20 +6,18 @@ from functools import partial
 from typing import IO, Any
 
 import numpy as np
+import pyarrow as pa
+from pyarrow import ArrowException, parquet
 
 from tilewright.data.arrays import Data, Spool, as_array, damaged
 from tilewright.data.named import NamedArrays
 from tilewright.errors import Refusal
-from tilewright.extras import import_extra
 from tilewright.ir import Array
 
 _ROWS_PER_BLOCK = 1024
 
 
 def open_parquet(stream: IO[bytes], where: str, stack: ExitStack) -> NamedArrays:
-    parquet = import_extra("pyarrow.parquet", extra="parquet", purpose="Parquet files")
-    from pyarrow import ArrowException
-
     def open_column(name: str) -> Data:
         place = f"{where}, column {name!r}"
         if schema.names.count(name) > 1:
@@ -45,8 +43,6 @@ def open_parquet(stream: IO[bytes], where: str, stack: ExitStack) -> NamedArrays
 
 
 def _values(column: Any, where: str) -> Array:
-    import pyarrow as pa
-
     shape = [len(column)]
     while True:
         if column.null_count:

@@ -12,15 +12,18 @@ import numpy as np
 
 from tilewright.data import cells, heading
 from tilewright.data.arrays import Data, Opener, Spool, StoredArray
+from tilewright.data.bulk import plain_rows
 from tilewright.data.heading import Plan, Row
 from tilewright.data.layout import Layout
-from tilewright.data.text import text_lines
+from tilewright.data.text import Text
 from tilewright.errors import Refusal
 
 _DELIMITERS = ",;\t| "
 _RAREST_FIRST = "\t;|, "
 _SAMPLED_LINES = 200
 _VALUES_PER_BLOCK = 1 << 16
+_FEWEST_BULK_CHARACTERS = 200
+"""In each column of a block. Arrow takes as long to set a column up as we take to read so many."""
 _TRUTH_VALUES = {"false": 0.0, "true": 1.0}
 
 
@@ -33,21 +36,21 @@ def read_table(
         raise Refusal(what, "Name one column for each value, in the model's order.", "--columns")
     table = _Table(width, layout, where, stack)
     try:
-        table.parse(line.replace("\N{MINUS SIGN}", "-") for line in text_lines(stream, where))
+        table.parse(Text(stream, where))
     except csv.Error as error:
         raise Refusal(f"is not a readable table ({error})", "Save it as CSV in UTF-8.", where) from error
     return table.values.array(), None if layout.label_column is None else table.open_labels
 
 
 def _rows(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
-    """The rows that are not blank."""
+    """The rows that are not blank. A `Text` knows their line numbers, as it may skip whole blocks."""
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     for raw in reader:
         kept = [cell.strip() for cell in raw]
         while kept and not kept[-1]:
             kept.pop()
         if kept:
-            yield Row(reader.line_num, kept, len(raw))
+            yield Row(lines.line if isinstance(lines, Text) else reader.line_num, kept, len(raw))
 
 
 class _Table:
@@ -60,20 +63,41 @@ class _Table:
         self.first_with_mark: dict[str, tuple[int, str]] = {}
         self.mark_is_decimal = False
 
-    def parse(self, lines: Iterator[str]) -> None:
-        sample = list(itertools.islice(lines, _SAMPLED_LINES))
+    def parse(self, text: Text) -> None:
+        sample = text.peek(_SAMPLED_LINES)
         candidates = _RAREST_FIRST if self.layout.names else _DELIMITERS
         self.delimiter = max(candidates, key=lambda delimiter: self._fit(sample, delimiter))
-        rows = _rows(itertools.chain(sample, lines), self.delimiter)
+        rows = _rows(text, self.delimiter)
         start = list(itertools.islice(rows, _SAMPLED_LINES))
         plan = heading.plan(start, self.width, self.layout, self.where)
-        rows = itertools.chain(start[plan.first :], rows)
-        while block := list(itertools.islice(rows, 1 + _VALUES_PER_BLOCK // plan.length)):
-            text = "\n".join(self._numbers(row, plan, row is start[plan.first]) for row in block)
-            self.values.append(np.array(text.replace(",", ".").split(), np.float64).reshape(-1, self.width))
-            if plan.label is not None:
-                self.labels.append(np.array([self._label(row, plan.label) for row in block]))
+        self._add_rows(start[plan.first :], plan, start[plan.first])
+        for block in text.blocks():
+            if not self._add_in_bulk(block, text, plan):
+                text.split(block)
+            while text.waiting:
+                count = min(len(text.waiting), 1 + _VALUES_PER_BLOCK // plan.length)
+                self._add_rows(list(itertools.islice(rows, count)), plan)
         self._check_marks()
+
+    def _add_rows(self, rows: list[Row], plan: Plan, first: Row | None = None) -> None:
+        text = "\n".join(self._numbers(row, plan, row is first) for row in rows)
+        self.values.append(np.array(text.replace(",", ".").split(), np.float64).reshape(-1, self.width))
+        if plan.label is not None:
+            found = ((row.cells[plan.label] if plan.label < len(row.cells) else "", row.line) for row in rows)
+            self.labels.append(np.array([self._label(*label) for label in found]))
+
+    def _add_in_bulk(self, block: str, text: Text, plan: Plan) -> bool:
+        """Takes a block whose rows are all plain. Any other is read row by row, which names what is wrong."""
+        if len(block) < _FEWEST_BULK_CHARACTERS * plan.length or not (
+            found := plain_rows(block, plan, self.delimiter, self._settled_mark())
+        ):
+            return False
+        values, labels = found
+        self.values.append(values)
+        if plan.label is not None:
+            self.labels.append(np.array(list(map(self._label, labels, itertools.count(text.line + 1)))))
+        text.line += len(values)
+        return True
 
     def open_labels(self) -> Data:
         if self.first_bad_label:
@@ -125,19 +149,26 @@ class _Table:
                 self.mark_is_decimal |= not all(map(cells.may_be_thousands, marked))
         return text
 
-    def _label(self, row: Row, place: int) -> float:
+    def _label(self, cell: str, line: int) -> float:
         """Only task metrics need numbers here, so other text is refused when they ask."""
-        cell = row.cells[place] if place < len(row.cells) else ""
         value = cells.number(cell) if cells.is_number(cell) else _TRUTH_VALUES.get(cell.lower(), math.nan)
         if math.isnan(value) and not self.first_bad_label:
-            self.first_bad_label = row.line, cell
+            self.first_bad_label = line, cell
         return value
 
+    @property
+    def _usual_mark(self) -> str:
+        return "," if self.delimiter == ";" else "."
+
+    def _settled_mark(self) -> str | None:
+        """The decimal mark, if no more numbers with it could change what `_check_marks` finds."""
+        marks = [mark for mark in self.first_with_mark if self.mark_is_decimal or mark == self._usual_mark]
+        return marks[0] if marks else None
+
     def _check_marks(self) -> None:
-        usual = "," if self.delimiter == ";" else "."
         mixed = len(self.first_with_mark) > 1
         for mark, (line, cell) in self.first_with_mark.items():
-            if mark != usual and (mixed or not self.mark_is_decimal):
+            if mark != self._usual_mark and (mixed or not self.mark_is_decimal):
                 fix = "Use one decimal mark throughout, and no thousands separators."
                 what = f"the {mark!r} in {cell!r} may mark decimals or thousands"
                 raise Refusal(what, fix, self._at(line))

@@ -3,8 +3,10 @@
 import bz2
 import gzip
 import io
+import itertools
 import lzma
 import zipfile
+from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
@@ -14,7 +16,6 @@ import webencodings
 
 from tilewright.data.arrays import damaged
 from tilewright.errors import Refusal
-from tilewright.extras import import_extra
 from tilewright.files import DAMAGED_ARCHIVE
 
 KNOWN_FORMATS = "Give a .npy, .npz, .pb, HDF5, Parquet or CSV file."
@@ -23,7 +24,38 @@ _CHUNK_BYTES = 1 << 20
 _LONGEST_LINE = 1 << 26
 
 
-def text_lines(stream: IO[bytes], where: str) -> Iterator[str]:
+class Text:
+    """Gives its lines one by one, or many at a time in blocks."""
+
+    def __init__(self, stream: IO[bytes], where: str) -> None:
+        self._blocks = (block.replace("\N{MINUS SIGN}", "-") for block in _blocks(stream, where))
+        self.waiting: deque[str] = deque()
+        """The lines that are left of the blocks that were split. They come before the next block."""
+        self.line = 0
+        """How many have been taken."""
+
+    def __iter__(self) -> Iterator[str]:
+        while self.waiting or self.peek(1):
+            self.line += 1
+            yield self.waiting.popleft()
+
+    def peek(self, count: int) -> list[str]:
+        while len(self.waiting) < count and (block := next(self._blocks, None)) is not None:
+            self.split(block)
+        return list(itertools.islice(self.waiting, count))
+
+    def blocks(self) -> Iterator[str]:
+        """The rest of the text. Each block is the caller's to count in `line`, or to hand back to `split`."""
+        first = "".join(self.waiting)
+        self.waiting.clear()
+        return itertools.chain([first], self._blocks)
+
+    def split(self, block: str) -> None:
+        self.waiting.extend(io.StringIO(block, newline=""))
+
+
+def _blocks(stream: IO[bytes], where: str) -> Iterator[str]:
+    """Each holds whole lines."""
     rest = ""
     with ExitStack() as stack:
         try:
@@ -31,8 +63,11 @@ def text_lines(stream: IO[bytes], where: str) -> Iterator[str]:
             for text in webencodings.iter_decode(iter(partial(content.read, _CHUNK_BYTES), b""), "utf-8")[0]:
                 if "\0" in text or len(rest) > _LONGEST_LINE:
                     raise Refusal("is not a data file that we know", KNOWN_FORMATS, where)
-                *lines, rest = io.StringIO(rest + text, newline="")
-                yield from lines
+                text = rest + text
+                # A carriage return at the very end may be half of a line ending.
+                end = (text.rfind("\n") + 1) or (text.rfind("\r", 0, -1) + 1)
+                yield text[:end]
+                rest = text[end:]
         except (*DAMAGED_ARCHIVE, lzma.LZMAError) as error:
             raise damaged(error, where) from error
     yield rest
@@ -45,8 +80,9 @@ def _decompressed(stream: IO[bytes], where: str, stack: ExitStack) -> Any:
         if magic.startswith(start):
             return stack.enter_context(module.open(stream))
     if magic == b"\x28\xb5\x2f\xfd":
-        arrow = import_extra("pyarrow", extra="parquet", purpose="Zstandard files")
-        return stack.enter_context(arrow.CompressedInputStream(stream, "zstd"))
+        import pyarrow
+
+        return stack.enter_context(pyarrow.CompressedInputStream(stream, "zstd"))
     if magic != b"PK\x03\x04":
         return stream
     archive = stack.enter_context(zipfile.ZipFile(stream))
