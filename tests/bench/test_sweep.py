@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 
 from tilewright import Refusal
-from tilewright.bench import iter_pairs, job, load_dataset, load_family
+from tilewright.bench import iter_pairs, load_dataset, load_family
+from tilewright.bench.execution import job
 
 
 def ran(cli, words="", status=0):
@@ -58,7 +59,7 @@ def test_a_result_is_stale_once_any_code_that_made_it_changes(tmp_path, monkeypa
 
     for name in ("compiler.py", "options.py", "runtime/neuron.py"):
         assert made_stale_by(name) == ["generated"]
-    assert made_stale_by("bench/workload.py") == ["generated", "nki"]
+    assert made_stale_by("bench/execution/workload.py") == ["generated", "nki"]
     assert made_stale_by("cli/main.py") == []
 
 

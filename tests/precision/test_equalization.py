@@ -9,9 +9,10 @@ from support.precision import AIE, NEURON, assign, dense, results, spread_sqnr
 from tilewright.ir import Builder, DType, ops
 from tilewright.ir.ops import Fn
 from tilewright.passes.rewrite import name_every_node
-from tilewright.precision import to_integers, weights
-from tilewright.precision.calibration import observe
-from tilewright.precision.equalization import equalized
+from tilewright.precision import to_integers
+from tilewright.precision.analysis import weights
+from tilewright.precision.calibration.equalization import equalized
+from tilewright.precision.calibration.ranges import observe
 
 SIZES = np.geomspace(0.005, 1, 8)
 b = Builder("between")

@@ -5,7 +5,7 @@ import pytest
 
 from support.graphs import graph_of
 from tilewright.ir import Builder, DType
-from tilewright.precision.loss import LossTally
+from tilewright.precision.accuracy.loss import LossTally
 
 b = Builder("layer")
 

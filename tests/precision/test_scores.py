@@ -8,7 +8,7 @@ from support.precision import AIE, NEURON, assign, dense, results
 from tilewright.ir import Builder, ops
 from tilewright.ir.ops import Fn
 from tilewright.passes.rewrite import name_every_node
-from tilewright.precision.scores import Scores
+from tilewright.precision.analysis.scores import Scores
 
 b = Builder("score")
 

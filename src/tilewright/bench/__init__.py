@@ -6,6 +6,6 @@ for a, b, shape in iter_pairs(load_dataset("dataset")):
     print(a.id, b.id, shape, a.time_us(shape) / b.time_us(shape))
 """
 
-from tilewright.bench.dataset import Family, Version, iter_pairs, load_dataset, load_family
+from tilewright.bench.dataset.families import Family, Version, iter_pairs, load_dataset, load_family
 
 __all__ = ["Family", "Version", "iter_pairs", "load_dataset", "load_family"]

@@ -10,13 +10,14 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
-from tilewright.bench import compare as comparing
-from tilewright.bench import evaluate as evaluating
-from tilewright.bench import hardware, publish
-from tilewright.bench.add import NewFamily, add_family
-from tilewright.bench.dataset import load_dataset
-from tilewright.bench.job import Setup
-from tilewright.bench.sweep import Entry, Sweep, run_sweep, select
+from tilewright.bench.analysis import compare as comparing
+from tilewright.bench.analysis import evaluate as evaluating
+from tilewright.bench.dataset import publish
+from tilewright.bench.dataset.add import NewFamily, add_family
+from tilewright.bench.dataset.families import load_dataset
+from tilewright.bench.execution import hardware
+from tilewright.bench.execution.job import Setup
+from tilewright.bench.execution.sweep import Entry, Sweep, run_sweep, select
 from tilewright.cli.compile import options_in
 from tilewright.cli.output import command_line, print_json, print_table, print_text
 from tilewright.errors import Refusal

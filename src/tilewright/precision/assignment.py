@@ -7,9 +7,12 @@ from tilewright.errors import listed
 from tilewright.ir import DType, Graph, Node, ops
 from tilewright.ir.loss import Loss
 from tilewright.ir.ops.state_space import SelectiveScan
-from tilewright.precision import autocast, float_codes, integers, masks, prepare
+from tilewright.precision import autocast
+from tilewright.precision.analysis import masks
 from tilewright.precision.capabilities import Capabilities
-from tilewright.precision.proofs import NAMED_LAYERS, Headroom
+from tilewright.precision.codes import float_codes, integers
+from tilewright.precision.codes.proofs import NAMED_LAYERS, Headroom
+from tilewright.precision.rewrites import prepare
 
 _ARITHMETIC = (
     ops.MatMul,

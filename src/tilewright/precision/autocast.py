@@ -10,8 +10,8 @@ from tilewright.ir.ops import Fn
 from tilewright.ir.parameter import transformed
 from tilewright.passes.constants import shrunk
 from tilewright.passes.rewrite import expand, rebuild, rewrite, with_operands
-from tilewright.precision import roundings
-from tilewright.precision.masks import feeding, masked_scores
+from tilewright.precision.analysis.masks import feeding, masked_scores
+from tilewright.precision.rewrites import roundings
 
 MATRIX_OPS = (ops.MatMul, ops.Conv, ops.Attention)
 

@@ -6,11 +6,12 @@ from tilewright.errors import Problems
 from tilewright.ir import Builder, DType, Graph, Node, ops
 from tilewright.options import Options, flag
 from tilewright.passes.rewrite import rebuild, with_operands
-from tilewright.precision import autocast, lookups, roundings, scans
+from tilewright.precision import autocast
 from tilewright.precision.affine import constant_value
 from tilewright.precision.assignment import Assignment, lower_codes
-from tilewright.precision.calibration import Calls
+from tilewright.precision.calibration.ranges import Calls
 from tilewright.precision.capabilities import Capabilities
+from tilewright.precision.rewrites import lookups, roundings, scans
 from tilewright.precision.to_floats import CAST_TYPES, cast_type, to_floats, type_name
 from tilewright.precision.to_integers import to_integers
 

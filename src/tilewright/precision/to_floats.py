@@ -6,13 +6,16 @@ from dataclasses import replace
 from tilewright.errors import listed
 from tilewright.ir import DType, Graph, Node
 from tilewright.options import Options
-from tilewright.precision import autocast, log_softmax, prepare, preprocessing, verdict
+from tilewright.precision import autocast
+from tilewright.precision.accuracy import verdict
+from tilewright.precision.accuracy.meter import Meter
+from tilewright.precision.accuracy.widening import Search
+from tilewright.precision.analysis import preprocessing
 from tilewright.precision.assignment import Assignment, computing_layers
-from tilewright.precision.calibration import Calls, divided, observe
+from tilewright.precision.calibration.ranges import Calls, divided, observe
 from tilewright.precision.capabilities import Capabilities
-from tilewright.precision.meter import Meter
-from tilewright.precision.proofs import NAMED_LAYERS
-from tilewright.precision.widening import Search
+from tilewright.precision.codes.proofs import NAMED_LAYERS
+from tilewright.precision.rewrites import log_softmax, prepare
 
 CAST_TYPES = {
     "bf16": (DType.BF16,),

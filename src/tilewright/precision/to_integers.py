@@ -11,17 +11,21 @@ import numpy as np
 from tilewright.errors import Problems, Refusal, listed, suggest
 from tilewright.ir import DType, Graph
 from tilewright.options import Options
-from tilewright.precision import autocast, features, log_softmax, preprocessing, quantizer, scores, verdict
+from tilewright.precision import autocast
+from tilewright.precision.accuracy import verdict
+from tilewright.precision.accuracy.meter import Meter
+from tilewright.precision.accuracy.widening import FAIR, GOOD, Search, has_nans
+from tilewright.precision.analysis import preprocessing, scores
+from tilewright.precision.analysis.weights import has_weights
 from tilewright.precision.assignment import Assignment, computing_layers, lower_codes
-from tilewright.precision.calibration import Calls, divided, observe
+from tilewright.precision.calibration import features, quantizer
+from tilewright.precision.calibration.equalization import equalized
+from tilewright.precision.calibration.grids import Scheme
+from tilewright.precision.calibration.quantizer import Calibrated
+from tilewright.precision.calibration.ranges import Calls, divided, observe
 from tilewright.precision.capabilities import Capabilities
-from tilewright.precision.equalization import equalized
-from tilewright.precision.grids import Scheme
-from tilewright.precision.meter import Meter
-from tilewright.precision.proofs import NAMED_LAYERS
-from tilewright.precision.quantizer import Calibrated
-from tilewright.precision.weights import has_weights
-from tilewright.precision.widening import FAIR, GOOD, Search, has_nans
+from tilewright.precision.codes.proofs import NAMED_LAYERS
+from tilewright.precision.rewrites import log_softmax
 
 _log = logging.getLogger(__name__)
 

@@ -54,7 +54,7 @@ class SaturationTally:
     """
 
     def __init__(self, artifact: Artifact, source: Graph | None) -> None:
-        from tilewright.precision import masks  # Loading an artifact must not pay for the compiler.
+        from tilewright.precision.analysis import masks  # Loading an artifact must not pay for the compiler.
 
         self._artifact, self._source = artifact, source
         program = artifact.program.graph

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from tilewright.ir import Array, Graph, Node, in_order, interpreter, ops
-from tilewright.precision import roundings
+from tilewright.precision.rewrites import roundings
 
 
 class Exact:

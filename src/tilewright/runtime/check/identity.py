@@ -9,7 +9,7 @@ from tilewright.artifact.bundle import Artifact
 from tilewright.artifact.fingerprint import fingerprint, telltales
 from tilewright.ir import Array, Graph, Node, ops, serialize
 from tilewright.ir.loss import Loss
-from tilewright.precision.loss import LossTally, is_choice
+from tilewright.precision.accuracy.loss import LossTally, is_choice
 from tilewright.runtime.check.difference import Difference
 from tilewright.runtime.check.exact import Exact
 from tilewright.runtime.check.results import Finding

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from tilewright.artifact.bundle import Artifact
 from tilewright.ir import Array, Graph
-from tilewright.precision.loss import LossTally, is_choice
+from tilewright.precision.accuracy.loss import LossTally, is_choice
 from tilewright.runtime.check import contract
 from tilewright.runtime.check.contract import Promise
 from tilewright.runtime.check.difference import Difference

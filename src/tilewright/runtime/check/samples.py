@@ -6,7 +6,7 @@ import numpy as np
 
 from tilewright.artifact.bundle import Artifact
 from tilewright.ir import Array, DType, Graph, Node, Shape, in_order, ops
-from tilewright.precision import masks
+from tilewright.precision.analysis import masks
 
 _WANTED_SAMPLES = 64
 _AFFORDABLE_OPERATIONS = 200_000_000

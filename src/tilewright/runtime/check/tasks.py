@@ -9,7 +9,7 @@ import numpy as np
 from tilewright.data.calls import Calls
 from tilewright.errors import Problems, Refusal
 from tilewright.ir import Array, Graph, Node, Shape, ops
-from tilewright.precision.loss import is_choice
+from tilewright.precision.accuracy.loss import is_choice
 from tilewright.runtime.check.metrics import Metric, ranking_metrics
 
 

@@ -1,0 +1,1 @@
+"""Draws conclusions from results: compares variants, and scores performance models."""

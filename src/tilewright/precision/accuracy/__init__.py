@@ -1,0 +1,1 @@
+"""Measures what the outputs lose, and finds the layers to widen."""

@@ -1,0 +1,1 @@
+"""Puts quantizers into a float model, from what its tensors hold on typical inputs."""

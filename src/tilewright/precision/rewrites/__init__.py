@@ -1,0 +1,1 @@
+"""Rewrites that bring a graph into forms that suit narrow arithmetic."""
