@@ -10,7 +10,7 @@ TARGETS = ("trn2", "vek280")
 
 
 def as_onnx(pipeline: Pipeline, result: str, head: str) -> onnx.ModelProto:
-    """`head` is ONNX text that makes `y`, of type `result`, from the scaled input `z` and the last layer `h`."""
+    """`head`, in ONNX text, makes `y`, of type `result`, from the scaled input `z` and last sum `h`."""
     scaler, network = pipeline[0], pipeline[-1]
     constants = {"mean": scaler.mean_, "deviation": scaler.scale_}
     lines, x = ["centred = Sub(x, mean)", "z = Div(centred, deviation)"], "z"

@@ -1,6 +1,6 @@
 """Classifiers of scikit-learn's wine and breast-cancer data, raw, with the scaler inside the model.
 
-Five-fold cross-validation scores every sample once, with a model that was neither trained nor calibrated on it.
+Five-fold cross-validation scores every sample once, with a model neither trained nor calibrated on it.
 """
 
 from collections.abc import Iterator
