@@ -100,6 +100,16 @@ def _run_project(args: argparse.Namespace, timed: bool) -> tuple[int, "Profile |
     broken = check(project.netlist, project.device)
     for problem in broken:
         logging.getLogger(__name__).warning("breaks a hardware rule: %s", problem)
+    # The timed run goes first, so that the files which main() writes are those of its own run.
+    profile, untimed = None, None
+    if timed:
+        try:
+            # Neither of those builds traces all that a kernel does.
+            profile = profile_built(
+                Project(args.design, **sources) if args.fast or args.sanitize else project
+            )
+        except Refusal as refusal:
+            untimed = refusal
     if args.json:
         done = project.run()
         for line in done.stdout.splitlines():
@@ -118,9 +128,8 @@ def _run_project(args: argparse.Namespace, timed: bool) -> tuple[int, "Profile |
         )
     if done.exit_status:
         logging.getLogger(__name__).warning("main() returned %d", done.exit_status)
-    if timed and (args.fast or args.sanitize):  # Neither build traces all that a kernel does.
-        project = Project(args.design, **sources)
-    profile = profile_built(project) if timed else None
+    if untimed:
+        raise untimed
     return int(bool(broken or done.exit_status)), profile
 
 

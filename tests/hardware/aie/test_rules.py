@@ -135,6 +135,12 @@ LEGAL = {
     ),
     "a buffered fork": fork(6, spare=4),
     "a merge": merged(),
+    "buffers that run on from their banks": one_kernel(
+        buffer(22528, Location(HERE, bank=0), Location(HERE, bank=1))
+    ),
+    "a padded row longer than any wrap": graph(
+        shared("s", 4096, outputs=(Access((Tiling((4096,), (4128,), (-16,)),)),))
+    ),
     "two kernels on a tile": taking_turns(2),
     "a stack in a tile, a bank and at an address": stacks(OWN, Location(HERE, bank=1), at(16384)),
 }
@@ -147,6 +153,7 @@ BROKEN = {
     "which does not exist": graph(Plio("x", True), kernel("k", [], []), links=["x.0 k.3"]),
     "cannot take the stream": one_kernel(CASCADE),
     "needs dimensions()": one_kernel(buffer(0)),
+    "packets have 32 IDs": graph(Merge("m", 33)),
     "packet headers": merged("a.0 copy.0"),
     "takes 512 bytes per iteration, but s.out[0] sends 256": graph(
         shared("s"), kernel("k", [buffer()], [], repetitions=2), links=["s.0 k.0"]
@@ -260,6 +267,12 @@ def test_neighbours_share_one_buffer_in_the_memory_that_both_reach():
     assert (ping.tile, pong.tile) == (HERE, HERE)
     assert ping.bank != pong.bank
     assert list(allocation.streams(pair)) == []
+
+
+def test_two_unplaced_inputs_of_a_firing_get_different_banks():
+    netlist = graph(kernel("k", [buffer(4096), buffer(2048)], [buffer(8192)]))
+    first, second, _ = allocate(netlist, VEK280).memory["k"]
+    assert all(ours.bank != theirs.bank for ours, theirs in zip(first, second, strict=True))
 
 
 def test_a_buffer_that_moves_to_a_neighbour_does_not_count_against_a_bank():

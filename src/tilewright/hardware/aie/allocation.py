@@ -12,7 +12,7 @@ from tilewright.hardware.aie.mapping.interface_tiles import interface_ports, pla
 from tilewright.hardware.aie.mapping.memory_tiles import MemoryTiles
 from tilewright.hardware.aie.mapping.routing import Stream, interface_switch, memory_switch
 from tilewright.hardware.aie.mapping.tile_memory import TileMemories
-from tilewright.hardware.aie.netlist import Endpoint, Link, Location, Merge, Netlist, PortKind, Tile
+from tilewright.hardware.aie.netlist import Endpoint, Link, Location, Merge, Netlist, PortKind, Split, Tile
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Allocation:
     outputs: Mapping[Endpoint, Tile]
     """The switch at which each port meets its stream; rows below 0 are those of `routing.Stream`.
 
-    Cascades, merges and buffers that two kernels share have none.
+    Cascades, merges, splits and buffers that two kernels share have none.
     """
     tile_bytes: Mapping[Tile, int]
     memory_tile_bytes: Mapping[Tile, int]
@@ -36,12 +36,12 @@ class Allocation:
 
     def streams(self, netlist: Netlist) -> Iterator[Stream]:
         for source, sinks in netlist.sinks.items():
-            node = netlist.nodes[source.node]
-            ends = [source]
-            if isinstance(node, Merge):
-                ends = [netlist.sources[Endpoint(node.name, way)] for way in range(node.ways)]
-            starts = tuple(self.outputs[end] for end in ends if end in self.outputs)
-            stops = tuple(self.inputs[sink] for sink in sinks if sink in self.inputs)
+            # Packets that share a link are one stream, counted where the last merge has joined them.
+            merges_on = all(isinstance(netlist.nodes[sink.node], Merge) for sink in sinks)
+            if merges_on or isinstance(netlist.nodes[source.node], Split):
+                continue
+            starts = tuple(self.outputs[end] for end in netlist.origins(source) if end in self.outputs)
+            stops = tuple(self.inputs[end] for end in netlist.destinations(source) if end in self.inputs)
             if starts and stops:
                 yield Stream(netlist.label(source.node), starts, stops)
 

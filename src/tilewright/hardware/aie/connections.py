@@ -4,12 +4,29 @@ from collections import Counter
 from collections.abc import Iterator
 
 from tilewright.errors import Problem
-from tilewright.hardware.aie.netlist import Endpoint, Gmio, Kernel, Merge, Netlist, Node, Plio, PortKind
+from tilewright.hardware.aie.netlist import (
+    Endpoint,
+    Gmio,
+    Kernel,
+    Merge,
+    Netlist,
+    Node,
+    Plio,
+    PortKind,
+    Split,
+)
+
+_PACKET_IDS = 32
+"""A header has five bits for the ID (UG1079, "Packet Processing")."""
 
 
 def connection_problems(netlist: Netlist) -> list[Problem]:
     kinds = {name: _port_kinds(node) for name, node in netlist.nodes.items()}
-    faults = list(_unknown_ends(netlist, kinds)) or [*_loose_ports(netlist, kinds), *_misfits(netlist, kinds)]
+    faults = list(_unknown_ends(netlist, kinds)) or [
+        *_loose_ports(netlist, kinds),
+        *_misfits(netlist, kinds),
+        *_packet_faults(netlist),
+    ]
     faults += _empty_nodes(netlist)
     return [Problem(what, where=netlist.label(name)) for name, what in faults]
 
@@ -25,6 +42,8 @@ def _port_kinds(node: Node) -> tuple[list[PortKind], list[PortKind]]:
         return [PortKind.STREAM] * (not node.is_input), [PortKind.STREAM] * node.is_input
     if isinstance(node, Merge):
         return [PortKind.STREAM] * node.ways, [PortKind.STREAM]
+    if isinstance(node, Split):
+        return [PortKind.STREAM], [PortKind.STREAM] * node.ways
     return [PortKind.BUFFER] * len(node.inputs), [PortKind.BUFFER] * len(node.outputs)
 
 
@@ -62,6 +81,21 @@ def _misfits(netlist: Netlist, kinds: _Kinds) -> _Faults:
             yield (
                 link.sink.node,
                 f"in[{link.sink.port}] is a {taken}, and cannot take the {sent} of {link.source.node}",
+            )
+
+
+def _packet_faults(netlist: Netlist) -> _Faults:
+    switches: tuple[Merge | Split, ...] = (*netlist.merges, *netlist.splits)
+    for node in switches:
+        if node.ways > _PACKET_IDS:
+            yield node.name, f"it has {node.ways} ways, and packets have {_PACKET_IDS} IDs"
+    for link in netlist.links:
+        port = netlist.output_port(link.source)
+        is_plain_stream = port and port.kind is PortKind.STREAM and not port.packets
+        if is_plain_stream and netlist.nodes[link.sink.node] in switches:
+            yield (
+                link.source.node,
+                f"out[{link.source.port}] feeds {link.sink.node}, so it must be an output_pktstream",
             )
 
 

@@ -220,7 +220,7 @@ def _actors(netlist: Netlist) -> list[_Actor]:
         period = gcd(*(actor.due for actor in actors))
         for actor in actors:
             actor.due //= period
-    for merge in netlist.merges:
+    for merge in (each for each in netlist.merges if each.ordered):
         ends = [Endpoint(merge.name, way) for way in range(merge.ways)]
         feeders = [netlist.sources[end] for end in ends]
         if all(each.node in actor_of and _block_and_room(netlist, each, is_input=False) for each in feeders):

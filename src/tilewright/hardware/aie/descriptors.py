@@ -67,6 +67,9 @@ def walk(tiling: Tiling, bits: int, dma: Dma) -> Walk:
         if padding is None and _is_linear(loops):
             loops = [_Loop(1, prod(loop.wrap for loop in loops))]
         held = _held_by_one_descriptor(loops, dma)
+        if len(loops) == 1 and loops[0].padding and loops[0].wrap > dma.max_wrap:
+            # AMD's Radio-ML tutorial pads a row longer than any wrap, which is taken to be cut in pieces.
+            held = [_Loop(1, dma.max_wrap, loops[0].padding)]
         found += _field_faults(held, dma)
         total += ceil_div(prod(loop.wrap for loop in inner) * tiles, prod(loop.wrap for loop in held))
     return Walk(total * tiling.repetition, tuple(dict.fromkeys(found)))

@@ -92,6 +92,8 @@ class Port:
     circular: bool = False
     uses: int = 0
     """How often an asynchronous buffer is acquired in a graph iteration, if `async_repetition` says."""
+    packets: bool = False
+    """A stream on which the kernel reads or writes packet headers and TLAST itself."""
 
     @property
     def in_memory(self) -> bool:
@@ -114,6 +116,14 @@ class Port:
 
 
 @dataclass(frozen=True)
+class ArrayParameter:
+    """An array that a kernel's constructor takes by reference, and that the tools give memory."""
+
+    size_bytes: int
+    locations: tuple[Location, ...] = ()
+
+
+@dataclass(frozen=True)
 class Kernel:
     name: str
     source: str
@@ -130,6 +140,7 @@ class Kernel:
     ratio: float = 1.0
     inouts: tuple[Port, ...] = ()
     """Run-time parameters that the kernel writes and the host reads."""
+    arrays: tuple[ArrayParameter, ...] = ()
     object_bytes: int = field(default=0, compare=False)
     """The size of a class kernel's object on the host. On the device it takes heap."""
     function: str = field(default="", compare=False)
@@ -228,14 +239,24 @@ class Plio:
 
 @dataclass(frozen=True)
 class Merge:
-    """`pktorderedmerge`: one buffer from each input in turn, on its one output."""
+    """`pktorderedmerge` sends one buffer from each input in turn, and `pktmerge` packets as they come."""
+
+    name: str
+    ways: int
+    layer: str = field(default="", compare=False)
+    ordered: bool = True
+
+
+@dataclass(frozen=True)
+class Split:
+    """`pktsplit`: each packet of its one input goes to the output that the header names."""
 
     name: str
     ways: int
     layer: str = field(default="", compare=False)
 
 
-Node = Kernel | SharedBuffer | ExternalBuffer | Plio | Gmio | Merge
+Node = Kernel | SharedBuffer | ExternalBuffer | Plio | Gmio | Merge | Split
 
 
 @dataclass(frozen=True, order=True)
@@ -271,6 +292,7 @@ class Netlist:
     links: tuple[Link, ...] = ()
     gmios: tuple[Gmio, ...] = ()
     external_buffers: tuple[ExternalBuffer, ...] = ()
+    splits: tuple[Split, ...] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "links", tuple(sorted(self.links, key=_link_order)))
@@ -278,7 +300,7 @@ class Netlist:
             raise ValueError("two nodes of a netlist have the same name")
 
     def _every_node(self) -> tuple[Node, ...]:
-        return *self.kernels, *self.shared_buffers, *self.plios, *self.merges, *self.ddr_nodes
+        return *self.kernels, *self.shared_buffers, *self.plios, *self.merges, *self.splits, *self.ddr_nodes
 
     @cached_property
     def nodes(self) -> Mapping[str, Node]:
@@ -369,6 +391,25 @@ class Netlist:
                 if port.kind is PortKind.PARAMETER:
                     yield Endpoint(kernel.name, index), port
 
+    def origins(self, source: Endpoint) -> list[Endpoint]:
+        """The outputs whose data it sends: itself or, for a merge or a split, those behind that."""
+        node = self.nodes[source.node]
+        if not isinstance(node, Merge | Split):
+            return [source]
+        inputs = range(node.ways if isinstance(node, Merge) else 1)
+        return [end for way in inputs for end in self.origins(self.sources[Endpoint(node.name, way)])]
+
+    def destinations(self, source: Endpoint) -> list[Endpoint]:
+        """The inputs that an output's data may reach, through any merges and splits."""
+        found = []
+        for sink in self.sinks[source]:
+            if isinstance(node := self.nodes[sink.node], Merge | Split):
+                outputs = range(node.ways if isinstance(node, Split) else 1)
+                found += [end for way in outputs for end in self.destinations(Endpoint(node.name, way))]
+            else:
+                found.append(sink)
+        return found
+
     def output_port(self, source: Endpoint) -> Port | None:
         """The port, if the node is a kernel."""
         node = self.nodes[source.node]
@@ -426,7 +467,7 @@ class Netlist:
         """This netlist with the names and layers of `planned`, matched by order of creation."""
         names: dict[str, str] = {}
         groups: dict[str, Any] = {}
-        for group in ("kernels", "shared_buffers", "external_buffers", "merges"):
+        for group in ("kernels", "shared_buffers", "external_buffers", "merges", "splits"):
             ours, theirs = getattr(self, group), getattr(planned, group)
             pairs = list(zip(ours, theirs, strict=False))
             names |= {node.name: model.name for node, model in pairs}

@@ -70,6 +70,8 @@ def _free_of_deadlock(netlist: Netlist) -> Proof:
     claim = "the graph cannot deadlock"
     if found := find_deadlock(netlist):
         return Proof(claim, False, str(found[0]))
+    if netlist.splits or not all(merge.ordered for merge in netlist.merges):
+        return Proof(claim, False, "not shown: the order of packets depends on the data and on timing")
     for kernel in netlist.kernels:
         for port in (*kernel.inputs, *kernel.outputs):
             if port.kind in (PortKind.STREAM, PortKind.BUFFER) and not port.is_counted:

@@ -21,9 +21,9 @@ _COMMON_FLAGS = ("-std=c++20", "-fPIC", "-pipe", "-w", "-fno-strict-aliasing", "
 _SANITIZERS = ("-fsanitize=address,undefined", "-fno-sanitize=vptr", "-fno-sanitize-recover=all")
 
 # The runtime is only two translation units, since each pays for the standard headers again.
-_HOT = ("walk", "fiber", "channel", "globals", "core", "movers", "ddr", "scheduler")
+_HOT = ("walk", "fiber", "channel", "globals", "core", "movers", "packets", "ddr", "scheduler")
 _COLD = ("fault", "design", "rates", "locations", "api", "describe", "machine")
-_OWN = {"library": ("external_data", "library"), "program": ("program", "transfers")}
+_OWN = {"library": ("external_data", "library"), "program": ("program", "transfers", "events")}
 
 T = TypeVar("T")
 

@@ -1,6 +1,7 @@
 """The text files that stand for PLIOs in the vendor's simulators: decimal values, a bus word per line."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import ml_dtypes
@@ -8,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.errors import Refusal
-from tilewright.hardware.aie.netlist import Endpoint, Gmio, Kernel, Netlist, Plio, TiledBuffer
+from tilewright.hardware.aie.netlist import Endpoint, Kernel, Merge, Netlist, Plio, TiledBuffer
 
 # A complex element is two numbers.
 _NUMBER_TYPES: dict[str, Any] = {
@@ -22,7 +23,8 @@ _NUMBER_TYPES: dict[str, Any] = {
     "float8": ml_dtypes.float8_e4m3fn,
     "bfloat8": ml_dtypes.float8_e5m2,
 }
-_NOT_DATA = re.compile(r"^[ \t]*(T[ \t]+\S+[ \t]*[a-z]?s|TLAST)[ \t]*\r?$", re.MULTILINE | re.IGNORECASE)
+_NOT_DATA = re.compile(r"^[ \t]*T[ \t]+\S+[ \t]*[a-z]?s[ \t]*\r?$", re.MULTILINE | re.IGNORECASE)
+_LAST = re.compile(r"^[ \t]*TLAST[ \t]*\r?$", re.MULTILINE | re.IGNORECASE)
 _STAMP = re.compile(r"^T\s+(\d+(?:\.\d*)?)\s*([pnum]?s)\b", re.MULTILINE)
 _MICROSECONDS = {"ps": 1e-6, "ns": 1e-3, "us": 1.0, "ms": 1e3, "s": 1e6}
 
@@ -38,9 +40,7 @@ def number_type(netlist: Netlist, plio: Plio) -> np.dtype[Any]:
 
 def parse(text: str, dtype: np.dtype[Any], where: str) -> NDArray[Any]:
     """The values of a TXT or CSV file. Time stamps and packet marks are skipped."""
-    text = text.lstrip("\ufeff \t\r\n")
-    is_csv = text.upper().startswith(("CMD", "COMMENT"))
-    words = _csv_words(text, where) if is_csv else _NOT_DATA.sub("", text).split()
+    words, _ = _words_and_ends(text, where)
     try:
         if dtype.kind not in "iu":
             return _rounded(np.array(list(map(float, words))), dtype, where)
@@ -55,12 +55,23 @@ def parse(text: str, dtype: np.dtype[Any], where: str) -> NDArray[Any]:
     return np.array([value % span for value in values], f"<u{dtype.itemsize}").view(dtype)
 
 
+def packet_ends(text: str, where: str) -> list[int]:
+    """How many values have gone by at each TLAST."""
+    return _words_and_ends(text, where)[1]
+
+
 def time_stamps_us(text: str) -> list[float]:
     """The times that aiesimulator writes before each word of an output."""
     return [float(value) * _MICROSECONDS[unit] for value, unit in _STAMP.findall(text)]
 
 
-def render(values: NDArray[Any], bits: int) -> str:
+def render(values: NDArray[Any], bits: int, ends: Sequence[int] = ()) -> str:
+    """`ends` are as from `packet_ends`."""
+    if len(ends):
+        *packets, rest = (render(part, bits).splitlines(keepends=True) for part in np.split(values, ends))
+        return "".join(line for lines in packets for line in (*lines[:-1], "TLAST\n", lines[-1])) + "".join(
+            rest
+        )
     if values.dtype.kind in "iu":
         words = list(map(str, values.ravel().tolist()))
     else:
@@ -87,18 +98,31 @@ def _element_type(netlist: Netlist, end: Endpoint, downstream: bool) -> str:
         return node.dtype
     if isinstance(node, Kernel):
         return (node.inputs if downstream else node.outputs)[other.port].dtype
-    return (
-        "int32" if isinstance(node, Plio | Gmio) else _element_type(netlist, Endpoint(node.name), downstream)
-    )
+    if isinstance(node, Merge) and node.ordered:
+        return _element_type(netlist, Endpoint(node.name), downstream)
+    return "int32"  # Packets too, whatever they carry.
 
 
-def _csv_words(text: str, where: str) -> list[str]:
+def _words_and_ends(text: str, where: str) -> tuple[list[str], list[int]]:
+    text = text.lstrip("\ufeff \t\r\n")
+    if text.upper().startswith(("CMD", "COMMENT")):
+        return _csv_words_and_ends(text, where)
+    first, *marked = _LAST.split(_NOT_DATA.sub("", text))
+    words, ends = first.split(), []
+    for part in filter(None, map(str.lstrip, marked)):  # A mark stands before the line that it is for.
+        ends.append(len(words) + len(part.partition("\n")[0].split()))
+        words += part.split()
+    return words, ends
+
+
+def _csv_words_and_ends(text: str, where: str) -> tuple[list[str], list[int]]:
     rows = [[cell.strip() for cell in line.split(",")] for line in text.splitlines()]
     rows = [row for row in rows if any(row) and not row[0].upper().startswith("COMMENT")]
     header = [cell.upper() for cell in rows[0]] if rows else []
     if "D" not in header:
         raise Refusal("has no header with a D column", "Begin it with a line such as CMD, D, D.", where)
     words: list[str] = []
+    ends: list[int] = []
     for row in rows[1:]:
         command, _, count = row[0].upper().partition(":")
         cells = list(zip(header, row, strict=False))
@@ -110,5 +134,8 @@ def _csv_words(text: str, where: str) -> list[str]:
             raise Refusal(f"has a row with more cells than the {len(header)} of its header", where=where)
         if any(column == "TKEEP" and cell not in ("", "-1") for column, cell in cells):
             raise Refusal("sets TKEEP, which the simulator does not implement", where=where)
-        words += [cell for column, cell in cells if column == "D" and cell] * int(count or 1)
-    return words
+        values = [cell for column, cell in cells if column == "D" and cell]
+        for _ in range(int(count or 1)):
+            words += values
+            ends += [len(words)] * (bool(values) and ("TLAST", "1") in cells)
+    return words, ends

@@ -6,7 +6,6 @@ kernel source is compiled apart, with the template instances that the graph need
 
 import os
 import re
-import shutil
 import signal
 import subprocess
 import sys
@@ -22,6 +21,7 @@ from tilewright.hardware.aie.netlist import DEFAULT_HEAP_BYTES, DEFAULT_STACK_BY
 from tilewright.sim.adf.build import Settings, in_parallel, including, runtime_jobs
 from tilewright.sim.adf.faults import Description, KernelCode, SimulationFault, read_description, read_fault
 from tilewright.sim.adf.folder import ProjectFolder
+from tilewright.sim.adf.symbols import list_symbols, with_own_globals
 
 # Each of these is linked between two kernel sources, so that the runtime can tell whose variables are whose.
 _MARK = """\
@@ -51,7 +51,9 @@ class Program:
             if not report.exists():
                 raise Refusal(f"main() ends with status {done.returncode} before it calls the graph's init()")
             stack = int(self.folder.setting("stacksize", DEFAULT_STACK_BYTES))
-            heap = int(self.folder.setting("heapsize", DEFAULT_HEAP_BYTES))
+            # At the default level of optimization the vendor's compiler sizes the heap itself (UG1603).
+            default_heap = 0 if self.folder.setting("xlopt", 1) else DEFAULT_HEAP_BYTES
+            heap = int(self.folder.setting("heapsize", default_heap))
             return read_description(report.read_bytes(), stack, heap)
 
     def execute(
@@ -124,7 +126,7 @@ def build_program(folder: ProjectFolder, main: Path, defines: Sequence[str], set
         ]
     jobs.append(partial(compile_with, entry_flags, entry))
     # Of the inline functions that several objects hold, the linker keeps the first: the optimized ones.
-    objects = [*runtime, *in_parallel(jobs), graph]
+    objects = [*runtime, *with_own_globals(in_parallel(jobs)), graph]
     return Program(_link(settings, objects, whole=True), folder)
 
 
@@ -163,11 +165,9 @@ def _unit(source: Path, kernels: Sequence[KernelCode], templates: Sequence[tuple
 
 def _function_templates(graph: Path) -> Iterator[tuple[str, str]]:
     """The name and the parameter list of each function template that the graph uses and does not define."""
-    nm = shutil.which("nm") or shutil.which("llvm-nm")
-    symbols = (
-        subprocess.run([nm, "-uC", graph], capture_output=True, text=True, check=False).stdout if nm else ""
-    )
-    for symbol in re.findall(r"^\s*(?:U )?void ((?!std::).*>\(.*\))$", symbols, re.MULTILINE):
+    for symbol in re.findall(
+        r"^\s*(?:U )?void ((?!std::).*>\(.*\))$", list_symbols(graph, "-uC"), re.MULTILINE
+    ):
         depth = 0
         for index in reversed(range(len(symbol))):
             depth += (symbol[index] == ")") - (symbol[index] == "(")

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -15,7 +15,7 @@ from tilewright.cache import content_key
 from tilewright.errors import Problems, Refusal
 from tilewright.files import StrPath, write_folder
 from tilewright.hardware.aie.devices import Device
-from tilewright.hardware.aie.netlist import Netlist, Plio
+from tilewright.hardware.aie.netlist import Endpoint, Merge, Netlist, Plio, Split
 from tilewright.progress import step
 from tilewright.sim.adf import plio_files
 from tilewright.sim.adf.build import Settings
@@ -36,6 +36,8 @@ class ProjectRun:
     """The values of each output PLIO, by its name."""
     stdout: str
     exit_status: int
+    packet_ends: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    """Of each output PLIO: how many of its values have gone by at each TLAST."""
 
 
 class Project:
@@ -86,33 +88,47 @@ class Project:
             problems = Problems()
             for plio in self.netlist.input_plios:
                 with problems.collect():
-                    values = (
-                        inputs[plio.name] if inputs and plio.name in inputs else self._read(plio, zero_fill)
-                    )
-                    files[plio].write_bytes(np.ascontiguousarray(values).tobytes())
+                    if inputs and plio.name in inputs:
+                        files[plio].write_bytes(np.ascontiguousarray(inputs[plio.name]).tobytes())
+                    else:
+                        self._convert_input(plio, files[plio], optional=zero_fill)
             problems.refuse_if_any()
             # A progress line would run into what the program prints.
             with step("Running the project") if capture else nullcontext():
                 done = self._program.execute(Path(scratch), options, self.netlist, capture=capture)
             outputs = {plio.name: self._received(plio, files[plio]) for plio in self.netlist.output_plios}
+            ends = {
+                plio.name: _packet_ends(files[plio], outputs[plio.name]) for plio in self.netlist.output_plios
+            }
         stdout = (done.stdout or b"").decode(errors="replace")
-        return ProjectRun(self.netlist, self.device, outputs, stdout, done.returncode)
+        return ProjectRun(self.netlist, self.device, outputs, stdout, done.returncode, ends)
 
-    def _read(self, plio: Plio, optional: bool) -> NDArray[Any]:
+    def _convert_input(self, plio: Plio, target: Path, *, optional: bool) -> None:
         path = self._folder.locate(plio.file, self._main.parent, "input file") if plio.file else None
         if path is None:
             if optional:
-                return np.zeros(0, np.uint8)
+                return
             raise Refusal(
                 f"its input file {plio.file!r} was not found", "Name its folder with -I.", plio.name
             )
         dtype = plio_files.number_type(self.netlist, plio)
-        return plio_files.parse(path.read_text(errors="replace"), dtype, str(path))
+        text = path.read_text(errors="replace")
+        target.write_bytes(plio_files.parse(text, dtype, str(path)).tobytes())
+        first = self.netlist.sinks[Endpoint(plio.name)][0]
+        port = self.netlist.input_port(first)
+        if isinstance(self.netlist.nodes[first.node], Merge | Split) or (port and port.packets):
+            ends = np.array(plio_files.packet_ends(text, str(path)), np.uint64) * dtype.itemsize
+            ends.tofile(target.with_suffix(".ends"))
 
     def _received(self, plio: Plio, path: Path) -> NDArray[Any]:
         dtype = plio_files.number_type(self.netlist, plio)
         data = path.read_bytes() if path.exists() else b""
         return np.frombuffer(data, dtype, len(data) // dtype.itemsize)
+
+
+def _packet_ends(data: Path, values: NDArray[Any]) -> list[int]:
+    path = data.with_suffix(".ends")
+    return [int(end) // values.itemsize for end in np.fromfile(path, np.uint64)] if path.exists() else []
 
 
 def require_output_folder(folder: Path, *, overwrite: bool) -> None:
@@ -140,7 +156,7 @@ def write_outputs(run: ProjectRun, folder: Path) -> list[Path]:
         )
         if name in files:
             raise Refusal(f"two output PLIOs write the file {name!r}", where=plio.name)
-        files[name] = plio_files.render(run.outputs[plio.name], plio.bits)
+        files[name] = plio_files.render(run.outputs[plio.name], plio.bits, run.packet_ends.get(plio.name, ()))
     ours = _checksums(folder) | {name: content_key([text]) for name, text in files.items()}
     listing = "".join(f"{checksum} {name}\n" for name, checksum in ours.items())
     write_folder(folder, {**files, _OURS: listing}, overwrite=True)

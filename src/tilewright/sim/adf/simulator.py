@@ -102,6 +102,7 @@ class Simulator:
             self.netlist.merges,
             self.netlist.gmios,
             self.netlist.external_buffers,
+            self.netlist.splits,
         )
         self._numbers = {
             node.name: (role, index) for role, nodes in enumerate(roles) for index, node in enumerate(nodes)

@@ -29,6 +29,17 @@ _MISSING_API = re.compile(
 )
 
 
+# Projects use ADF's names without their namespace, and the intrinsics have none.
+_MISSING_NAME = re.compile(
+    r"'(?:::)?(?P<name>initialization_function|share_parameter|pktcontrol|bypass|negate|dma_fifo|ss_fifo"
+    r"|simulation|(?:add|sub)?(?:neg)?[lf]?p?(?:mul|mac|msc)(?:\d+|_\d+x|_elem_|_conv_)\w*|(?:get|put)_[msw][csm]\w*"
+    r"|(?:[lsub]+rs|[ls]?ups|upd|ext|undef|load_lut|fifo_ld|fifo_st|sparse|compr)(?:_\w+)?)'"
+)
+_UNDECLARED = re.compile(
+    "not (?:been )?declared|undeclared|does not name a|unknown type name|no (?:template|member) named"
+)
+
+
 @dataclass(frozen=True)
 class Compiler:
     command: tuple[str, ...]
@@ -115,6 +126,8 @@ def _problems(messages: str, folder: Path | None) -> list[Problem]:
         if missing := _MISSING_API.search(error["what"]):
             name = f"{missing['in'] or missing['of']}::{missing['gcc'] or missing['clang']}"
             problems.append(Problem(f"the simulator does not implement {name}", where=where))
+        elif _UNDECLARED.search(error["what"]) and (missing := _MISSING_NAME.search(error["what"])):
+            problems.append(Problem(f"the simulator does not implement {missing['name']}", where=where))
         else:
             problems.append(Problem(f"does not compile: {error['what']}", where=where))
     problems += [Problem(f"nothing defines {found['name']}") for found in _UNDEFINED.finditer(messages)]

@@ -53,8 +53,10 @@ def _cascade_chains(netlist: Netlist) -> Iterator[list[Kernel]]:
         for link in netlist.links
         if (port := netlist.output_port(link.source)) and port.kind is PortKind.CASCADE
     }
+    fed = set(following.values())
     seen: set[str] = set()
-    for kernel in netlist.firing_order:
+    # Where a stream goes back, a chain's head fires after its tail. It must still come first.
+    for kernel in sorted(netlist.firing_order, key=lambda each: each.name in fed):
         chain = []
         node = netlist.nodes.get(kernel.name)
         while isinstance(node, Kernel) and node.name not in seen:

@@ -43,6 +43,10 @@ class _Request:
     is_stack: bool = False
 
     @property
+    def is_input(self) -> bool:
+        return self.title.startswith("in[")
+
+    @property
     def freedom(self) -> int:
         if not self.locations:
             return 3
@@ -72,7 +76,7 @@ class TileMemories:
             "locks": dma.locks,
         }
         self._used: dict[Tile, dict[str, int]] = defaultdict(lambda: dict.fromkeys(self._limits, 0))
-        self._bank_users: dict[Tile, list[int]] = defaultdict(lambda: [0] * device.banks)
+        self._bank_users: dict[tuple[Tile, int], list[tuple[_Request, int]]] = defaultdict(list)
         requests = [*self._stack_requests(), *self._port_requests()]
         for request in sorted(requests, key=lambda each: (each.freedom, -len(each.cores), -each.size)):
             self._serve(request)
@@ -121,6 +125,9 @@ class TileMemories:
                     Link(source, netlist.sinks[source][0])
                 ):
                     yield self._request(kernel, number, f"out[{index}]", port, "DMA output channels")
+            for index, array in enumerate(kernel.arrays):
+                cores = (self._tiles[kernel.name],)
+                yield _Request(kernel.name, f"param[{index}]", array.size_bytes, 1, cores, array.locations)
             for index, port in enumerate(kernel.inouts):
                 yield self._request(
                     kernel, len(kernel.inputs) + len(kernel.outputs) + index, f"inout[{index}]", port
@@ -207,18 +214,31 @@ class TileMemories:
         taken: list[tuple[Tile, int]] = []
         for half in range(request.halves):
             wanted = request.location(half) or Location(home)
-            offset = self._offset(request.size, wanted)
+            offset = self._offset(request, half, wanted)
             if isinstance(offset, str):
                 for tile, earlier in taken:
                     self.spaces[tile].give_back(earlier, request.size, owner)
-                    self._bank_users[tile][earlier // self._device.bank_bytes] -= 1
+                    self._bank_users[tile, earlier // self._device.bank_bytes].pop()
                 return offset
             self.spaces[wanted.tile].take(offset, request.size, owner)
-            self._bank_users[wanted.tile][offset // self._device.bank_bytes] += 1
+            self._bank_users[wanted.tile, offset // self._device.bank_bytes].append((request, half))
             taken.append((wanted.tile, offset))
         return tuple(Location(tile, offset // self._device.bank_bytes, offset) for tile, offset in taken)
 
-    def _offset(self, size: int, wanted: Location) -> int | str:
+    def _crowding(self, request: _Request, half: int, tile: Tile, bank: int) -> tuple[int, int, int]:
+        """Worst are two inputs that one firing reads, since a core loads from two at once."""
+        users = self._bank_users[tile, bank]
+        at_once = [
+            other
+            for other, theirs in users
+            if other.ports
+            and other is not request
+            and (theirs == half or 1 in (other.halves, request.halves))
+        ]
+        return request.is_input * sum(other.is_input for other in at_once), len(at_once), len(users)
+
+    def _offset(self, request: _Request, half: int, wanted: Location) -> int | str:
+        size = request.size
         space, bank, alignment = self.spaces[wanted.tile], self._device.bank_bytes, self._device.load_bytes
         if wanted.offset is not None:
             if not 0 <= wanted.offset <= space.size - size:
@@ -226,11 +246,13 @@ class TileMemories:
             other = space.owner_within(wanted.offset, size)
             return f"overlaps {other} in tile {wanted.tile}" if other else wanted.offset
         if wanted.bank is not None:
-            offset = space.find(size, alignment, wanted.bank * bank, (wanted.bank + 1) * bank)
+            # It begins in that bank. AMD's MNIST tutorial places larger buffers so, which run on.
+            end = (wanted.bank + 1) * bank + (size - alignment if size > bank else 0)
+            offset = space.find(size, alignment, wanted.bank * bank, min(end, space.size))
             lacking = f"needs {size} bytes, for which bank {wanted.bank} of tile {wanted.tile} has no room"
             return lacking if offset is None else offset
-        users = self._bank_users[wanted.tile]
-        for index in sorted(range(len(users)), key=users.__getitem__) if self._spread else ():
+        banks = range(self._device.banks if self._spread else 0)
+        for index in sorted(banks, key=lambda each: self._crowding(request, half, wanted.tile, each)):
             if (offset := space.find(size, alignment, index * bank, (index + 1) * bank)) is not None:
                 return offset
         if (offset := space.find(size, alignment)) is not None:

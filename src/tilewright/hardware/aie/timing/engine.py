@@ -27,6 +27,7 @@ from tilewright.hardware.aie.netlist import (
     Port,
     PortKind,
     SharedBuffer,
+    Split,
 )
 from tilewright.hardware.aie.timing.constants import (
     CASCADE_HOP,
@@ -161,6 +162,11 @@ class _Engine:
         self.receiving: dict[Endpoint, _Side] = {}
 
     def run(self) -> Activity:
+        for kernel in self.netlist.kernels:
+            if any(port.packets for port in kernel.ports):
+                raise Refusal(
+                    "the timing model does not implement a kernel's own packet streams", where=kernel.name
+                )
         self._connect_buffers()
         streams = [self._connect(source) for source in self._links_by_source()]
         self.runnable += [self._stream(source) for source in streams if source]
@@ -224,7 +230,7 @@ class _Engine:
                 self.receiving[link.sink] = _Side(reader.size, is_dma=port.kind is PortKind.BUFFER)
                 _join([self.receiving[link.sink]], [reader], _depth(port, reader.size, link.fifo_depth))
         feeds_only_merges = all(isinstance(netlist.nodes[link.sink.node], Merge) for link in links)
-        return None if feeds_only_merges else source
+        return None if feeds_only_merges or isinstance(netlist.nodes[source.node], Split) else source
 
     def _core_side(self, end: Endpoint, is_output: bool) -> _Side:
         kernel = self.netlist.nodes[end.node]
@@ -313,8 +319,8 @@ class _Engine:
     def _stream(self, source: Endpoint) -> _Process:
         """A multicast moves only while its source has data and every sink has room."""
         netlist = self.netlist
-        sinks = [sink for sink in netlist.sinks[source] if not isinstance(netlist.nodes[sink.node], Merge)]
-        senders = self._senders(source)
+        sinks = netlist.destinations(source)
+        senders = [self.sending[end] for end in netlist.origins(source) if end in self.sending]
         delays = {
             sink: self.constants.transfer
             + SWITCH_HOP * self.layout.hops(source, sink)
@@ -336,11 +342,15 @@ class _Engine:
             return
 
         left: dict[_Side, int] = {}
+        # The outputs of a split are taken to get a buffer each in turn.
+        is_split = any(isinstance(netlist.nodes[sink.node], Split) for sink in netlist.sinks[source])
+        ways = round_robin([[side] for side in receivers] if is_split and receivers else [list(receivers)])
+        served = next(ways)
         turn = round_robin(senders)
         sender = next(turn, None)
         now = -float(DESCRIPTOR_GAP)
         while True:
-            sides = [sender, *receivers] if sender else list(receivers)
+            sides = [sender, *served] if sender else served
             fresh = [side for side in sides if side not in left]
             now += DESCRIPTOR_GAP * any(side.is_dma for side in fresh)
             for side in fresh:
@@ -365,21 +375,16 @@ class _Engine:
                 if not left[side]:
                     del left[side]
                     self._finish(side, now + receivers.get(side, 0))
-                    sender = next(turn) if side is sender else sender
+                    if side is sender:
+                        sender = next(turn)
+                    else:
+                        served = next(ways)
 
     def _served(self, path: Path, start: float, size: int) -> float:
         """When the last of the limits that the path shares has moved these bytes, each in order of asking."""
         for limit, cycles_per_byte in path.items():
             self.free_at[limit] = max(self.free_at.get(limit, 0.0), start) + size * cycles_per_byte
         return max(self.free_at[limit] for limit in path)
-
-    def _senders(self, source: Endpoint) -> list[_Side]:
-        """The buffers that a stream empties in turn: one, none from outside, or each input of a merge."""
-        node = self.netlist.nodes[source.node]
-        if isinstance(node, Merge):
-            feeders = [self.netlist.sources[Endpoint(node.name, way)] for way in range(node.ways)]
-            return [side for feeder in feeders for side in self._senders(feeder)]
-        return [] if isinstance(node, Plio | Gmio) else [self.sending[source]]
 
     def _rate(self, node: object) -> float:
         """Bytes per cycle."""

@@ -4,14 +4,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tilewright.counting import ceil_div
+from tilewright.errors import Problems
 from tilewright.hardware.aie.allocation import allocate
 from tilewright.hardware.aie.devices import Device
+from tilewright.hardware.aie.mapping.routing import interface_switch
 from tilewright.hardware.aie.netlist import (
     Endpoint,
     Kernel,
     Link,
     Location,
-    Merge,
     Netlist,
     PortKind,
     Tile,
@@ -35,21 +36,25 @@ class Banks:
 class Layout:
     def __init__(self, netlist: Netlist, device: Device) -> None:
         self._netlist, self._device = netlist, device
-        self._allocation = allocate(netlist, device)
+        # A design that breaks a rule is timed all the same, with a stand-in for what finds no place.
+        self._allocation = allocate(netlist, device, Problems())
         self._banks: dict[tuple[str, int], tuple[Banks, tuple[tuple[int, int], ...]]] = {}
         self.tiles = self._allocation.tiles
         self.cores = by_tile(netlist.firing_order, self.tiles)
 
     def hops(self, source: Endpoint, sink: Endpoint) -> int:
         """The switches that a stream crosses; from a merge, those from its first input."""
-        while isinstance(self._netlist.nodes[source.node], Merge):
-            source = self._netlist.sources[Endpoint(source.node)]
-        start, stop = self._allocation.outputs[source], self._allocation.inputs[sink]
+        start = self._switch(self._netlist.origins(source)[0], is_source=True)
+        stop = self._switch(sink, is_source=False)
         return 1 + abs(start.column - stop.column) + abs(start.row - stop.row)
 
     def column(self, end: Endpoint, is_source: bool) -> int:
         """Where a port meets its stream."""
-        return (self._allocation.outputs if is_source else self._allocation.inputs)[end].column
+        return self._switch(end, is_source).column
+
+    def _switch(self, end: Endpoint, is_source: bool) -> Tile:
+        switches = self._allocation.outputs if is_source else self._allocation.inputs
+        return switches.get(end) or interface_switch(self._device.columns // 2, self._device)
 
     def shares_memory(self, link: Link) -> bool:
         return self._netlist.shares_memory(link, self.tiles)
@@ -71,7 +76,7 @@ class Layout:
             banks = tuple(numbers.setdefault((place.tile, bank), len(numbers)) for bank in covered)
             return start % bank_bytes if len(banks) > 1 else 0, banks
 
-        stack = span(self._allocation.stacks[self.tiles[kernel.name]], 1)
+        stack = span(self._allocation.stacks.get(tile := self.tiles[kernel.name], Location(tile)), 1)
         spans, idle_halves = [], []
         for number, (port, places) in enumerate(
             zip(kernel.ports, self._allocation.memory[kernel.name], strict=True)

@@ -11,6 +11,10 @@
 #include <cstring>
 #include <iostream>
 #include <memory>
+
+#include "adf/events.h"
+#include "adf/packets.h"
+#include "adf/windows.h"
 #endif
 
 #include <aie_api/aie.hpp>

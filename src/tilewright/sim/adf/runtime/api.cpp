@@ -133,7 +133,7 @@ kernel::kernel(const twsim::Function& function) {
 }
 
 kernel::kernel(void (*register_class)(), const char* mangled_constructor, size_t bytes,
-               twsim::Factory* factory) {
+               const std::vector<size_t>& array_bytes, twsim::Factory* factory) {
     std::unique_ptr<twsim::Factory> owned(factory);
     std::string constructor = demangled(mangled_constructor);
     std::string code = first_template_argument(constructor);
@@ -141,7 +141,8 @@ kernel::kernel(void (*register_class)(), const char* mangled_constructor, size_t
     register_class();
     if (!registered.call) fail("%s::registerKernelClass() registers no function", code.c_str());
     attach(add_kernel(registered, code));
-    inout.node = &node();
+    inout.node = param.node = &node();
+    for (size_t each : array_bytes) node().arrays.emplace_back().bytes = each;
     node().constructor = constructor;
     node().object_bytes = bytes;
     node().factory = std::move(owned);
@@ -176,16 +177,18 @@ void GMIO::make(bool is_input, const std::string& name, size_t burst_bytes, size
     node().mb_per_s = mb_per_s;
 }
 
-void merge_base::make(unsigned ways) {
+void packet_base::make(packet_node kind, unsigned ways) {
     Design& design = Design::current();
-    attach(design.add(Role::merge));
+    attach(design.add(kind == packet_node::split ? Role::split : Role::merge));
+    node().ordered = kind == packet_node::ordered_merge;
+    const unsigned inputs = kind == packet_node::split ? 1 : ways;
     for (unsigned port = 0; port <= ways; ++port) {
-        design.add_pin(node(), {Kind::stream, port < ways ? Side::in : Side::out, {"", 8}});
+        design.add_pin(node(), {Kind::stream, port < inputs ? Side::in : Side::out, {"", 8}});
     }
 }
 
-net::net(const port_base& from, const port_base& to)
-    : wire(&from.pin->wires.emplace_back(twsim::Wire{to.pin})) {}
+connect_base::connect_base(const port_base& from, const port_base& to, window_size written, window_size read)
+    : wire(&from.pin->wires.emplace_back(twsim::Wire{to.pin, 0, written, read})) {}
 
 std::string& source(const kernel& k) { return k.node().source; }
 std::vector<std::string>& headers(const kernel& k) { return k.node().headers; }
@@ -201,7 +204,7 @@ int& async_repetition(const port_base& port) {
     return pin.uses;
 }
 int& num_buffers(const shared_buffer_base& buffer) { return buffer.node().buffers; }
-int& fifo_depth(const net& connection) { return connection.wire->fifo_depth; }
+int& fifo_depth(const connect_base& connection) { return connection.wire->fifo_depth; }
 std::vector<uint32_t>& dimensions(const port_base& port) {
     return pin_of_a_node(port, "dimensions").dimensions;
 }
@@ -267,6 +270,11 @@ void location_constraint::operator=(const std::vector<spot>& places) {
 location_constraint& place_of(const node_base& node) { return node.node().place; }
 location_constraint& place_of(const port_base& port) { return pin_of_a_node(port, "location").place; }
 location_constraint& place_of(const graph&) { return Design::current().place_of_graphs; }
+location_constraint& place_of(const array_parameter& array) {
+    if (!array.node || array.index >= array.node->arrays.size())
+        fail("the graph uses param[%zu] of a kernel whose constructor takes fewer arrays", array.index);
+    return array.node->arrays[array.index].place;
+}
 location_constraint& stack_of(const kernel& k) { return k.node().stack; }
 location_constraint& channel_of(const port_base& port) { return pin_of_a_node(port, "location").channel; }
 

@@ -40,6 +40,13 @@ void Reader::release(size_t bytes, Wakes& wakes) {
     }
 }
 
+bool Reader::take_packet_end() {
+    bool is_here = false;
+    for (; !packet_ends_.empty() && packet_ends_.front() <= taken_; packet_ends_.pop_front())
+        is_here = packet_ends_.front() == taken_;
+    return is_here;
+}
+
 Wait Reader::wait_for(size_t bytes) const {
     const Reader& slowest = channel.slowest();
     std::string waits = format("%s waits for %s", pin.label().c_str(), channel.pin.label().c_str());
@@ -92,6 +99,12 @@ void Channel::publish(size_t bytes, Wakes& wakes) {
 void Channel::write(const Walk& walk, const char* buffer, Wakes& wakes) {
     walk.gather(buffer, span(written(), walk.volume()).at);
     publish(walk.volume(), wakes);
+}
+
+void Channel::end_packet() {
+    for (Reader& reader : readers_) {
+        if (reader.pin.takes_packets()) reader.packet_ends_.push_back(written());
+    }
 }
 
 Wait Channel::wait_for_space() const {

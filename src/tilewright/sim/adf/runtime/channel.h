@@ -33,6 +33,11 @@ class Reader {
     void read(const Walk& walk, char* buffer);
     void release(size_t bytes, Wakes& wakes);
 
+    // Until the next TLAST, if the writer has come so far.
+    size_t left_in_packet() const { return packet_ends_.empty() ? SIZE_MAX : packet_ends_.front() - taken_; }
+    // Whether the last byte read had TLAST. Earlier marks are forgotten.
+    bool take_packet_end();
+
     size_t unread() const;
     Wait wait_for(size_t bytes) const;
 
@@ -48,6 +53,7 @@ class Reader {
     alignas(64) std::atomic<uint64_t> released_ = 0;
     uint64_t taken_ = 0;
     Bytes scratch_;
+    std::deque<uint64_t> packet_ends_;  // Unguarded: both ends of a packet link run in one group.
 };
 
 class Channel {
@@ -63,6 +69,9 @@ class Channel {
     Span window() const;
     void publish(size_t bytes, Wakes& wakes);
     void write(const Walk& walk, const char* buffer, Wakes& wakes);
+
+    // Puts TLAST on the last byte written.
+    void end_packet();
 
     uint64_t written() const { return written_.load(std::memory_order_acquire); }
     uint64_t sent() const { return std::min(written(), limit()); }

@@ -1,14 +1,18 @@
 #include "core.h"
 
+#include <cstdio>
 #include <cstring>
+#include <utility>
 
 #include "adf/entry.h"
 #include "globals.h"
+#include "packets.h"
 
 namespace twsim {
 
 constexpr size_t buffer_alignment = 64;
 constexpr size_t slot_gap = 64 << 10;
+constexpr size_t tolerated_bytes = 256;  // Two vectors of 1024 bits, as in AMD's Radio-ML tutorial.
 
 static thread_local Core* running = nullptr;
 
@@ -70,6 +74,7 @@ Task::Task(Node& kernel, unsigned index) : node(&kernel), ports(kernel.arguments
         for (unsigned half = 0; half < port.half_count; ++half) {
             if (mode.checked) {
                 port.halves[half] = slots->begin() + (size_t(2 * port.port + half) << slot_shift) + slot_gap;
+                fill_fresh(port.halves[half] + port.size, tolerated_bytes);
                 // What a tiling leaves out of an input is only poisoned: kernels compute on such padding.
                 port.written[half].assign(port.size, port.pin->type.side != Side::out);
             } else {
@@ -216,7 +221,7 @@ void Core::end_firing() {
 void Core::take_buffer(Port& port) {
     const char* previous = port.at;
     port.half = (port.half + 1) % port.half_count;
-    port.at = port.halves[port.half];
+    port.at = port.limit = port.halves[port.half];
     port.held = true;
     if (!port.reader) return;
     size_t margin = port.size - port.pin->bytes();
@@ -296,6 +301,12 @@ Place Core::locate(const char* address, size_t bytes, bool write) {
     if (!port.held) fail("it %s %s without holding its lock", verb, port.pin->label().c_str());
     ptrdiff_t offset = address - port.at;
     if (offset < 0 || offset + bytes > port.size) {
+        const bool is_near = offset >= 0 && offset + bytes <= port.size + tolerated_bytes;
+        if (tolerate_reads_past_end && is_near && !write && port.pin->type.side == Side::in) {
+            if (!std::exchange(port.read_past_end, true))
+                std::fprintf(stderr, "warning: a load goes past the end of %s\n", port.pin->label().c_str());
+            return {port.port, unsigned(offset)};
+        }
         fail("it %s %zu bytes at offset %td of %s, which has %zu", verb, bytes, offset,
              port.pin->label().c_str(), port.size);
     }
@@ -339,6 +350,27 @@ void read_stream(Binding& stream, void* to, size_t bytes) {
 
 void write_stream(Binding& stream, const void* from, size_t bytes) {
     read_stream(stream, const_cast<void*>(from), bytes);
+}
+
+void end_packet(Binding& stream) {
+    Untraced untraced;
+    running->commit(static_cast<Port&>(stream));
+    static_cast<Port&>(stream).channel->end_packet();
+}
+
+bool ended_packet(Binding& stream) {
+    Untraced untraced;
+    running->commit(static_cast<Port&>(stream));
+    return static_cast<Port&>(stream).reader->take_packet_end();
+}
+
+uint32_t header_from_here(unsigned type, unsigned id) {
+    Untraced untraced;
+    return packet_header(type, id, running->kernel());
+}
+
+unsigned packet_id(Binding& stream, unsigned index) {
+    return packet_id(*static_cast<Port&>(stream).pin, index);
 }
 
 void acquire(Binding& buffer) {

@@ -24,6 +24,7 @@ struct Port : Binding {
     char* halves[2] = {};
     Bytes written[2];  // Checked mode: which bytes of each half have ever been given a value.
     bool held = false;
+    bool read_past_end = false;
 
     // A stream's bytes from here to `at` are moved, but the channel does not know.
     char* uncommitted = nullptr;
@@ -64,6 +65,8 @@ class Core final : public Actor {
     // For the kernel that is running.
     void move_stream(Port& port, char* data, size_t bytes);
     Port& own_port(Kind kind, Side side);
+    void commit(Port& port);
+    const Node& kernel() const { return *task().node; }
     void acquire(Port& port);
     void release(Port& port);
     [[noreturn]] void abandon(std::string& why);
@@ -80,7 +83,6 @@ class Core final : public Actor {
     void wait_for(const Port& port);
     void take_buffer(Port& port);
     void give_buffer(Port& port);
-    void commit(Port& port);
 
     std::vector<Task*> tasks_;
     size_t turn_ = 0;
@@ -96,6 +98,10 @@ class Core final : public Actor {
     jmp_buf escape_;
     Wakes* wakes_ = nullptr;
 };
+
+// Published kernels load a little past the end of an input and ignore those lanes, which the device allows.
+// A project may, with a warning; it reads poison there. The compiler's own firmware may not.
+inline bool tolerate_reads_past_end = false;
 
 // Fills memory that nothing has written. In checked mode it reads as NaN, or as large integers.
 void fill_fresh(char* memory, size_t bytes);

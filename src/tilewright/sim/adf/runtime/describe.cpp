@@ -73,7 +73,14 @@ std::string port_json(const Pin* pin) {
         .raw("tilings", list(pin->access.tilings, tiling_json))
         .number("margin", pin->type.margin)
         .flag("circular", pin->type.circular)
-        .number("uses", pin->uses);
+        .number("uses", pin->uses)
+        .flag("packets", pin->type.packets);
+}
+
+std::string array_json(const ArrayParameter& array) {
+    return Object()
+        .number("size_bytes", array.bytes)
+        .raw("locations", list(spots_of(array.place), location_json));
 }
 
 std::string kernel_json(const Node* node) {
@@ -84,7 +91,7 @@ std::string kernel_json(const Node* node) {
     json.number("repetitions", node->repetitions).number("ratio", node->ratio);
     // Zero stands for a size that the graph leaves to the project's configuration.
     json.number("stack_bytes", node->stack_bytes).number("heap_bytes", node->heap_bytes);
-    json.number("object_bytes", node->object_bytes);
+    json.number("object_bytes", node->object_bytes).raw("arrays", list(node->arrays, array_json));
     if (auto spots = spots_of(node->place); !spots.empty()) json.raw("tile", tile_json(spots[0]));
     if (auto spots = spots_of(node->stack); !spots.empty()) json.raw("stack", location_json(spots[0]));
     return json;
@@ -141,7 +148,14 @@ std::string plio_json(const Node* node) {
 }
 
 std::string merge_json(const Node* node) {
-    return Object().text("name", node->name).number("ways", node->inputs().size());
+    return Object()
+        .text("name", node->name)
+        .number("ways", node->inputs().size())
+        .flag("ordered", node->ordered);
+}
+
+std::string split_json(const Node* node) {
+    return Object().text("name", node->name).number("ways", node->outputs().size());
 }
 
 std::string endpoint_json(const Pin& pin) {
@@ -197,6 +211,7 @@ std::string Design::to_json() {
         .raw("shared_buffers", list(with_role(Role::shared_buffer), shared_buffer_json))
         .raw("plios", list(with_role(Role::plio), plio_json))
         .raw("merges", list(with_role(Role::merge), merge_json))
+        .raw("splits", list(with_role(Role::split), split_json))
         .raw("gmios", list(with_role(Role::gmio), gmio_json))
         .raw("external_buffers", list(with_role(Role::external_buffer), external_buffer_json))
         .raw("links", list(links));

@@ -27,6 +27,12 @@ size_t Pin::volume() const {
     return bytes_of(total);
 }
 
+bool Pin::takes_packets() const {
+    if (!source) return false;
+    const bool from_packets = source->type.packets || source->node->switches_packets();
+    return type.packets || node->switches_packets() || (node->role == Role::plio && from_packets);
+}
+
 std::string Pin::label() const {
     static const char* const sides[] = {"in", "out", "inout"};
     return format("%s.%s[%u]", node->name.c_str(), sides[int(type.side)], index);
@@ -56,19 +62,30 @@ Pin& Design::add_pin(Node& node, Parameter type) {
 
 const std::vector<Node*>& Design::with_role(Role role) { return by_role_[role]; }
 
-static void follow(const Pin& from, int fifo_depth, std::vector<Wire>& sinks, int depth = 0) {
+// `path` holds what the wires so far have said.
+static void follow(const Pin& from, const Wire& path, std::vector<Wire>& sinks, int depth = 0) {
     if (depth > deepest_nesting) fail("the graph's ports are connected in a circle");
     for (const Wire& wire : from.wires) {
+        const Wire longer = {wire.to, path.fifo_depth + wire.fifo_depth,
+                             path.written.bytes ? path.written : wire.written,
+                             wire.read.bytes ? wire.read : path.read};
         if (wire.to->node) {
-            sinks.push_back({wire.to, fifo_depth + wire.fifo_depth});
+            sinks.push_back(longer);
         } else {
-            follow(*wire.to, fifo_depth + wire.fifo_depth, sinks, depth + 1);
+            follow(*wire.to, longer, sinks, depth + 1);
         }
     }
 }
 
+static void size_window(Pin& pin, adf::window_size size) {
+    if (!size.bytes || pin.node->role != Role::kernel || pin.type.kind != Kind::buffer) return;
+    pin.dimensions = {size.bytes * 8 / pin.type.element.bits};
+    if (size.margin_bytes && pin.type.side == Side::in)
+        pin.type.margin = size.margin_bytes * 8 / pin.type.element.bits;
+}
+
 static void link(Pin& pin) {
-    follow(pin, 0, pin.sinks);
+    follow(pin, {}, pin.sinks);
     for (const Wire& wire : pin.sinks) {
         if (pin.type.side == Side::in || wire.to->type.side != Side::in) {
             fail("%s is connected to %s, but a connection goes from an output to an input",
@@ -79,6 +96,8 @@ static void link(Pin& pin) {
                  pin.label().c_str());
         }
         wire.to->source = &pin;
+        size_window(pin, wire.written);
+        size_window(*wire.to, wire.read);
     }
 }
 
@@ -94,8 +113,8 @@ static void inherit_size(Pin& pin) {
 }
 
 static void name_nodes(Design& design) {
-    static const char* const roles[] = {"kernel", "shared_buffer", "plio",
-                                        "merge",  "gmio",          "external_buffer"};
+    static const char* const roles[] = {"kernel", "shared_buffer",   "plio", "merge",
+                                        "gmio",   "external_buffer", "split"};
     unsigned counts[std::size(roles)] = {};
     for (Node& node : design.nodes) {
         unsigned index = counts[int(node.role)]++;
@@ -111,8 +130,9 @@ void Design::resolve() {
     name_nodes(*this);
     check_locations(*this);
     for (Pin& pin : pins) {
-        if (!pin.node) continue;
-        link(pin);
+        if (pin.node) link(pin);
+    }
+    for (Pin& pin : pins) {
         if (pin.dimensions.empty() || pin.type.kind != Kind::buffer) continue;
         unsigned elements = 1;
         for (uint32_t extent : pin.dimensions) elements *= extent;
@@ -131,7 +151,7 @@ void Design::resolve() {
 std::vector<Pin*> parameters_behind(Design& design, Pin& port) {
     if (port.node) return {&port};
     std::vector<Wire> wires;
-    follow(port, 0, wires);
+    follow(port, {}, wires);
     std::vector<Pin*> found;
     for (const Wire& wire : wires) found.push_back(wire.to);
     if (!found.empty()) return found;

@@ -19,6 +19,7 @@ class TileGlobals;
 struct Wire {
     Pin* to;
     int fifo_depth = 0;
+    adf::window_size written, read;
 };
 
 // A port of a node or, with no node, of a graph.
@@ -47,10 +48,17 @@ struct Pin {
     size_t bytes() const { return bytes_of(type.elements); }
     // What crosses the link each time the buffer is used.
     size_t volume() const;
+    // Whether it needs to know where the packets that it takes end.
+    bool takes_packets() const;
     std::string label() const;
 };
 
-enum class Role { kernel, shared_buffer, plio, merge, gmio, external_buffer };
+enum class Role { kernel, shared_buffer, plio, merge, gmio, external_buffer, split };
+
+struct ArrayParameter {
+    size_t bytes;
+    adf::location_constraint place;
+};
 
 struct Node {
     Role role;
@@ -66,6 +74,7 @@ struct Node {
     std::string code;         // The name of the class or the function.
     std::string constructor;  // The instance of Construct that makes its object.
     size_t object_bytes = 0;
+    std::deque<ArrayParameter> arrays;
     std::string source;
     std::vector<std::string> headers;
     double ratio = 0;
@@ -86,11 +95,15 @@ struct Node {
     double mhz = 0;
     std::string file;
 
+    // A merge's.
+    bool ordered = false;
+
     // A GMIO's.
     size_t burst_bytes = 0;
     size_t mb_per_s = 0;
 
     bool is_in_ddr() const { return role == Role::gmio || role == Role::external_buffer; }
+    bool switches_packets() const { return role == Role::split || (role == Role::merge && !ordered); }
     size_t buffer_bytes() const;
     const std::vector<Pin*>& inputs() const { return pins[int(Side::in)]; }
     const std::vector<Pin*>& outputs() const { return pins[int(Side::out)]; }

@@ -69,6 +69,8 @@ void check_node(const Node& node) {
     if (node.role == Role::kernel) {
         require_kept(node.place, &node, "a kernel", {spot::in_tile, spot::in_bank, spot::at_address});
         require_kept_in_tile(node.stack, node, "a stack", false);
+        for (const ArrayParameter& array : node.arrays)
+            require_kept_in_tile(array.place, node, "an array", false);
     } else if (node.role == Role::shared_buffer) {
         require_kept(node.place, &node, "a shared buffer",
                      {spot::in_tile, spot::in_memory_tile, spot::at_address}, true);
@@ -79,7 +81,7 @@ void check_node(const Node& node) {
     } else if (node.role == Role::external_buffer) {
         require_kept(node.place, &node, "an external buffer", {});
     } else {
-        require_kept(node.place, &node, "a packet merge", {});
+        require_kept(node.place, &node, "a packet merge or split", {});
     }
 }
 
@@ -115,7 +117,9 @@ bool follows_kernel(const location_constraint& constraint, const Node& kernel) {
 
 void check_locations(const Design& design) {
     if (!design.place_of_graphs.spots.empty()) {
-        fail("the simulator does not implement a location for a graph, other than bounding_box");
+        fail(
+            "the simulator does not implement a location for a graph, other than bounding_box and "
+            "area_group");
     }
     for (const Node& node : design.nodes) check_node(node);
     for (const Pin& pin : design.pins) {

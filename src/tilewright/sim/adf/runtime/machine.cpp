@@ -5,6 +5,7 @@
 #include <set>
 
 #include "adf/entry.h"
+#include "packets.h"
 #include "scheduler.h"
 
 namespace twsim {
@@ -186,6 +187,10 @@ void Machine::add_mover(const Node& node) {
         auto& buffer = add_actor<SharedBuffer>(node, node);
         for (const Pin* pin : node.inputs()) buffer.inputs.push_back(reader_for(pin, buffer));
         for (const Pin* pin : node.outputs()) buffer.outputs.push_back(channel_for(pin, buffer));
+    } else if (node.switches_packets()) {
+        auto& packets = add_actor<PacketSwitch>(node, node);
+        for (const Pin* pin : node.inputs()) packets.inputs.push_back(reader_for(pin, packets));
+        for (const Pin* pin : node.outputs()) packets.outputs.push_back(channel_for(pin, packets));
     } else if (node.role == Role::merge) {
         auto& merge = add_actor<Merge>(node, node);
         for (const Pin* pin : node.inputs()) merge.inputs.push_back(reader_for(pin, merge));
@@ -217,7 +222,7 @@ void Machine::form_groups() {
     }
     for (const auto& [pin, reader] : readers_) {
         Group *kept = reader->channel.writer->group, *joined = reader->actor->group;
-        if (pin->type.kind != Kind::cascade || kept == joined) continue;
+        if ((pin->type.kind != Kind::cascade && !pin->takes_packets()) || kept == joined) continue;
         for (Actor* actor : joined->actors) {
             actor->group = kept;
             kept->actors.push_back(actor);
@@ -255,6 +260,12 @@ void Machine::require_drained() const {
                         pin->node->name};
         }
     }
+}
+
+uint64_t Machine::bytes_sent_or_taken(const Node& io) const {
+    if (io.inputs().empty()) return channels_.at(io.outputs()[0]).sent();
+    const Reader& reader = *readers_.at(io.inputs()[0]);
+    return reader.channel.written() - reader.unread();
 }
 
 Bytes*& Machine::recorder(const Node& node, int output) {

@@ -27,6 +27,8 @@ class Machine {
     InputPlio& input(const Node& plio) { return static_cast<InputPlio&>(*actor_of_.at(&plio)); }
     OutputPlio& output(const Node& plio) { return static_cast<OutputPlio&>(*actor_of_.at(&plio)); }
     DdrChannel& ddr(const Pin& port) { return *ddr_channels_.at(&port); }
+    // So far, by a PLIO or a GMIO.
+    uint64_t bytes_sent_or_taken(const Node& io) const;
     // Where a copy goes of all that a shared buffer, one output of a kernel or (with -1) its object holds.
     Bytes*& recorder(const Node& node, int output);
 

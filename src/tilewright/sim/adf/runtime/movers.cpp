@@ -63,42 +63,53 @@ Wait SharedBuffer::waiting() const {
     return outputs[port]->wait_for_space();
 }
 
-void InputPlio::feed(const char* data, size_t bytes, bool then_zeros) {
+void InputPlio::feed(const char* data, size_t bytes, bool endless) {
     next_ = data;
     left_ = given_ = bytes;
-    then_zeros_ = then_zeros;
+    endless_ = endless;
 }
 
 bool InputPlio::step(Wakes& wakes) {
     bool progressed = false;
-    for (Span window; (left_ || then_zeros_) && (window = output->window()).bytes; progressed = true) {
+    for (Span window; (left_ || endless_) && (window = output->window()).bytes; progressed = true) {
+        if (!left_ && !packet_ends.empty()) {
+            feed(next_ - given_, given_, true);
+            packet_ = 0;
+        }
         if (left_) {
-            window.bytes = std::min(window.bytes, left_);
+            const bool in_packet = packet_ < packet_ends.size();
+            const size_t until_end = in_packet ? packet_ends[packet_] - (given_ - left_) : left_;
+            window.bytes = std::min(window.bytes, until_end);
             std::memcpy(window.at, next_, window.bytes);
             next_ += window.bytes;
             left_ -= window.bytes;
+            output->publish(window.bytes, wakes);
+            if (in_packet && window.bytes == until_end) output->end_packet(), ++packet_;
         } else {
             std::memset(window.at, 0, window.bytes);
+            output->publish(window.bytes, wakes);
         }
-        output->publish(window.bytes, wakes);
     }
     return progressed;
 }
 
 Wait InputPlio::waiting() const {
     const std::string& name = output->pin.node->name;
-    if (left_ || then_zeros_) return output->wait_for_space();
+    if (left_ || endless_) return output->wait_for_space();
     return {name, format("the input %s has run out after %zu bytes", name.c_str(), given_)};
 }
 
 bool OutputPlio::step(Wakes& wakes) {
-    bool progressed = false;
-    for (Span window; (window = input->window()).bytes; progressed = true) {
-        received.insert(received.end(), window.at, window.at + window.bytes);
-        input->skip(window.bytes);
-        input->release(window.bytes, wakes);
+    for (bool progressed = false;; progressed = true) {
+        if (input->take_packet_end()) packet_ends.push_back(taken_);
+        const Span window = input->window();
+        const size_t bytes = std::min(window.bytes, input->left_in_packet());
+        if (!bytes) return progressed;
+        received.insert(received.end(), window.at, window.at + bytes);
+        input->skip(bytes);
+        input->release(bytes, wakes);
+        taken_ += bytes;
     }
-    return progressed;
 }
 
 Merge::Merge(const Node& node) {

@@ -38,18 +38,21 @@ class InputPlio final : public Actor {
     bool step(Wakes& wakes) override;
     Wait waiting() const override;
 
-    // The bytes must outlive the run. With `then_zeros`, the input never ends.
-    void feed(const char* data, size_t bytes, bool then_zeros = false);
+    // The bytes must outlive the run. An `endless` input goes on with zeros or, as zeros make no packets,
+    // with its packets again.
+    void feed(const char* data, size_t bytes, bool endless = false);
     bool is_edge() const override { return true; }
     size_t unsent() const override { return left_; }
 
     Channel* output = nullptr;
+    std::vector<uint64_t> packet_ends;  // How many bytes have gone at each TLAST.
 
   private:
+    size_t packet_ = 0;
     const char* next_ = nullptr;
     size_t left_ = 0;
     size_t given_ = 0;
-    bool then_zeros_ = false;
+    bool endless_ = false;
 };
 
 class OutputPlio final : public Actor {
@@ -59,6 +62,10 @@ class OutputPlio final : public Actor {
 
     Reader* input = nullptr;
     Bytes received;
+    std::vector<uint64_t> packet_ends;
+
+  private:
+    uint64_t taken_ = 0;
 };
 
 // Passes on one buffer from each input in turn.

@@ -106,8 +106,11 @@ Program::Program(Design& design)
     for (size_t index = 0; index < plios_.size(); ++index) {
         if (!plios_[index]->inputs().empty()) continue;
         const Bytes& data = inputs_.emplace_back(load(format("%zu.bin", index)));
-        const bool then_zeros = zero_fill_ && !is_loopback(*plios_[index]->outputs()[0]);
-        machine.input(*plios_[index]).feed(data.data(), data.size(), then_zeros);
+        InputPlio& input = machine.input(*plios_[index]);
+        input.feed(data.data(), data.size(), zero_fill_ && !is_loopback(*plios_[index]->outputs()[0]));
+        const Bytes ends = load(format("%zu.ends", index));
+        input.packet_ends.resize(ends.size() / sizeof(uint64_t));
+        std::copy(ends.begin(), ends.end(), reinterpret_cast<char*>(input.packet_ends.data()));
     }
     // main() has updates and transfers only for the iterations that it asks for itself.
     for (Pin& pin : design.pins) {
@@ -135,9 +138,12 @@ void Program::advance() {
     machine.run(1);
     for (size_t index = 0; index < plios_.size(); ++index) {
         if (plios_[index]->inputs().empty()) continue;
-        Bytes& received = machine.output(*plios_[index]).received;
-        save(format("%zu.bin", index), received.data(), received.size());
-        received.clear();
+        OutputPlio& output = machine.output(*plios_[index]);
+        save(format("%zu.bin", index), output.received.data(), output.received.size());
+        save(format("%zu.ends", index), reinterpret_cast<const char*>(output.packet_ends.data()),
+             output.packet_ends.size() * sizeof(uint64_t));
+        output.received.clear();
+        output.packet_ends.clear();
     }
 }
 
@@ -160,6 +166,7 @@ return_code graph::init() {
     if (program) fail("the simulator does not implement several top-level graphs, or a second init()");
     if (std::getenv("TILEWRIGHT_SIM_DESCRIBE")) leave_with("design.json", Design::current().to_json());
     if (std::getenv("TILEWRIGHT_SIM_TRACE")) mode.keep_traces();
+    tolerate_reads_past_end = true;
     give_each_tile_its_globals(Design::current());
     program = new Program(Design::current());
     std::atexit(end_program);

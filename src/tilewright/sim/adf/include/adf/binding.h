@@ -17,7 +17,7 @@ namespace twsim {
 // One kernel parameter at run time. Every ADF port type is a view of this.
 struct Binding {
     char* at;           // A buffer's or parameter's first byte, or a stream's next.
-    char* limit;        // A stream may move `at` this far without asking the runtime.
+    char* limit;        // A stream may move `at` this far without asking the runtime. A window's cursor.
     unsigned elements;  // Of a buffer, margin included.
     int port;           // Counts the kernel's inputs, then its outputs, then its inouts.
 };
@@ -27,6 +27,12 @@ void read_stream(Binding& stream, void* to, size_t bytes);
 void write_stream(Binding& stream, const void* from, size_t bytes);
 void acquire(Binding& buffer);
 void release(Binding& buffer);
+
+// TLAST: marks the word just written, or tells whether the word just read had it.
+void end_packet(Binding& stream);
+bool ended_packet(Binding& stream);
+uint32_t header_from_here(unsigned type, unsigned id);
+unsigned packet_id(Binding& stream, unsigned index);
 
 enum class Kind : unsigned char { buffer, stream, cascade, parameter };
 enum class Side : unsigned char { in, out, inout };
@@ -48,6 +54,7 @@ struct Parameter {
     unsigned margin = 0;
     bool asynchronous = false;
     bool circular = false;
+    bool packets = false;
 };
 
 // Holds a pointer to any function or member function.

@@ -7,6 +7,26 @@
 
 #include "binding.h"
 
+namespace twsim {
+
+TW_LANES int port_of(const Binding& binding) { return binding.port; }
+
+TW_INLINE void acquire_traced(Binding& buffer) {
+    acquire(buffer);
+#if TILEWRIGHT_CHECKED
+    trace_sync(Sync::acquire, port_of(buffer), 0);
+#endif
+}
+
+TW_INLINE void release_traced(Binding& buffer) {
+#if TILEWRIGHT_CHECKED
+    trace_sync(Sync::release, port_of(buffer), 0);
+#endif
+    release(buffer);
+}
+
+}  // namespace twsim
+
 namespace adf {
 
 inline constexpr unsigned inherited_extent = ~0u;
@@ -54,24 +74,16 @@ class io_buffer {
     TW_INLINE void acquire()
         requires(Config::asynchronous)
     {
-        twsim::acquire(binding_);
-        trace(twsim::Sync::acquire);
+        twsim::acquire_traced(binding_);
     }
 
     TW_INLINE void release()
         requires(Config::asynchronous)
     {
-        trace(twsim::Sync::release);
-        twsim::release(binding_);
+        twsim::release_traced(binding_);
     }
 
   private:
-    TW_UNTRACED void trace([[maybe_unused]] twsim::Sync sync) const {
-#if TILEWRIGHT_CHECKED
-        twsim::trace_sync(sync, binding_.port, 0);
-#endif
-    }
-
     twsim::Binding binding_;
 };
 

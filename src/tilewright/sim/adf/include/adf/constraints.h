@@ -20,7 +20,7 @@ int& repetition_count(const kernel& k);
 int& repetition_count(const shared_buffer_base& buffer);
 int& async_repetition(const port_base& port);
 int& num_buffers(const shared_buffer_base& buffer);
-int& fifo_depth(const net& connection);
+int& fifo_depth(const connect_base& connection);
 std::vector<uint32_t>& dimensions(const port_base& port);
 void single_buffer(const port_base& port);
 void set_asynchronous(const port_base& port, bool asynchronous);
@@ -158,6 +158,12 @@ inline spot shim(int column) { return {spot::in_column, column}; }
 inline spot shim(int column, int channel) { return {spot::on_shim_channel, column, 0, channel}; }
 inline spot bounding_box(int, int, int, int) { return {spot::anywhere}; }
 
+struct area_group_parameters {
+    tile_type type;
+    int column_min, row_min, column_max, row_max;
+};
+inline spot area_group(std::initializer_list<area_group_parameters>) { return {spot::anywhere}; }
+
 inline spot tile(tile_type type, int column, int row) {
     if (type == shim_tile) return shim(column);
     return {type == memory_tile ? spot::in_memory_tile : spot::in_tile, column, row};
@@ -180,6 +186,7 @@ inline void not_equal(const spot&, const spot&) {}
 location_constraint& place_of(const node_base& node);
 location_constraint& place_of(const port_base& port);
 location_constraint& place_of(const graph& subgraph);
+location_constraint& place_of(const array_parameter& array);
 location_constraint& stack_of(const kernel& k);
 location_constraint& channel_of(const port_base& port);
 

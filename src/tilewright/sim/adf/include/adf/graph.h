@@ -75,6 +75,17 @@ class node_base {
     void attach(twsim::Node& created) { in.node = out.node = &created; }
 };
 
+// An array that a kernel's constructor takes by reference.
+struct array_parameter {
+    twsim::Node* node;
+    size_t index;
+};
+
+struct array_parameter_list {
+    array_parameter operator[](size_t index) const { return {node, index}; }
+    twsim::Node* node = nullptr;
+};
+
 class kernel : public node_base {
   public:
     kernel() = default;
@@ -86,10 +97,12 @@ class kernel : public node_base {
     static kernel create_object(Args... arguments);
 
     port_list<direction::inout, twsim::Side::inout> inout;
+    array_parameter_list param;
 
   private:
     explicit kernel(const twsim::Function& function);
-    kernel(void (*register_class)(), const char* mangled_constructor, size_t bytes, twsim::Factory* factory);
+    kernel(void (*register_class)(), const char* mangled_constructor, size_t bytes,
+           const std::vector<size_t>& array_bytes, twsim::Factory* factory);
 };
 
 // One with no inputs is read-only: the host gives it its contents, which stay.
@@ -123,55 +136,84 @@ class plio_base : public io_base {
 };
 
 template <bool is_input>
-class plio : public plio_base {
+class plio_port : public plio_base {
   public:
-    static plio create(const std::string& name, plio_type width, const std::string& file = "",
-                       double mhz = 0) {
-        plio created;
+    static plio_port create(const std::string& name, plio_type width, const std::string& file = "",
+                            double mhz = 0) {
+        plio_port created;
         created.make(is_input, name, width, file, mhz);
         return created;
     }
-    static plio create(const std::string& name, plio_type width, double mhz) {
+    static plio_port create(const std::string& name, plio_type width, double mhz) {
         return create(name, width, "", mhz);
     }
-    static plio create(plio_type width, const std::string& file, double mhz = 0) {
+    static plio_port create(plio_type width, const std::string& file, double mhz = 0) {
         return create("", width, file, mhz);
     }
 };
 
-using input_plio = plio<true>;
-using output_plio = plio<false>;
+using input_plio = plio_port<true>;
+using output_plio = plio_port<false>;
 
-class merge_base : public node_base {
+enum class packet_node { ordered_merge, merge, split };
+
+class packet_base : public node_base {
   protected:
-    void make(unsigned ways);
+    void make(packet_node kind, unsigned ways);
 };
 
-template <unsigned Ways>
-class pktorderedmerge : public merge_base {
+template <packet_node kind, unsigned Ways>
+class packet_switch : public packet_base {
   public:
-    static pktorderedmerge create() {
-        pktorderedmerge created;
-        created.make(Ways);
+    static packet_switch create() {
+        packet_switch created;
+        created.make(kind, Ways);
         return created;
     }
 };
 
-// The kinds of connection. The ports' types already say which one is meant.
-struct stream {};
-struct cascade {};
-struct parameter {};
+template <unsigned Ways>
+using pktorderedmerge = packet_switch<packet_node::ordered_merge, Ways>;
+template <unsigned Ways>
+using pktmerge = packet_switch<packet_node::merge, Ways>;
+template <unsigned Ways>
+using pktsplit = packet_switch<packet_node::split, Ways>;
 
-class net {
+// The kinds of connection. The ports' types already say which one is meant; a window adds its size.
+struct stream {};
+struct pktstream {};
+struct cascade {};
+struct parameter {
+    template <class T>
+    static parameter array(T&&) {
+        static_assert(sizeof(T) == 0, "the simulator does not implement parameter::array");
+        return {};
+    }
+};
+template <unsigned Bytes, unsigned MarginBytes = 0>
+struct window {};
+
+struct window_size {
+    unsigned bytes = 0;
+    unsigned margin_bytes = 0;
+};
+
+template <class Connection>
+inline constexpr window_size size_of_window;
+template <unsigned Bytes, unsigned MarginBytes>
+inline constexpr window_size size_of_window<window<Bytes, MarginBytes>>{Bytes, MarginBytes};
+
+class connect_base {
   public:
-    net(const port_base& from, const port_base& to);
+    connect_base(const port_base& from, const port_base& to, window_size written, window_size read);
     twsim::Wire* wire;
 };
 
 template <class From = stream, class To = From>
-class connect : public net {
+class connect : public connect_base {
   public:
-    connect(const port_base& from, const port_base& to) : net(from, to) {}
+    connect(const port_base& from, const port_base& to)
+        : connect_base(from, to, size_of_window<From>, size_of_window<To>) {}
 };
 
 // Nothing runs until wait(), end() or read() needs its result.

@@ -11,7 +11,13 @@
 #include "graph.h"
 #include "streams.h"
 
+struct input_pktstream;
+struct output_pktstream;
+
 namespace twsim {
+
+template <class T, Side side>
+struct Window;
 
 template <class>
 inline constexpr bool never = false;
@@ -80,14 +86,21 @@ struct Argument<adf::io_buffer<T, Direction, Config>&> {
 };
 
 template <class T, Kind kind, Side side>
-constexpr Parameter fifo_parameter(const Fifo<T, kind, side>*) {
-    return {kind_of<T>(kind), side, element_of<T>()};
+constexpr Parameter parameter_behind(const Fifo<T, kind, side>*, bool packets) {
+    return {.kind = kind_of<T>(kind), .side = side, .element = element_of<T>(), .packets = packets};
+}
+
+template <class T, Side side>
+constexpr Parameter parameter_behind(const Window<T, side>*, bool) {
+    return {Kind::buffer, side, element_of<T>()};
 }
 
 template <class Port>
-    requires requires(Port* port) { fifo_parameter(port); }
+    requires requires(Port* port) { parameter_behind(port, false); }
 struct Argument<Port*> {
-    static constexpr Parameter parameter = fifo_parameter(static_cast<Port*>(nullptr));
+    static constexpr bool packets =
+        std::is_same_v<Port, input_pktstream> || std::is_same_v<Port, output_pktstream>;
+    static constexpr Parameter parameter = parameter_behind(static_cast<Port*>(nullptr), packets);
     static TW_INLINE Port* from(Binding* binding) { return reinterpret_cast<Port*>(binding); }
 };
 
@@ -129,35 +142,50 @@ Function describe_function(void (Object::*method)(P...)) {
     return Caller<void (Object::*)(P...), Object, P...>::describe(method);
 }
 
-// create_object takes a vector where the constructor takes a reference to an array.
+// create_object takes a vector where the constructor takes a reference to an array. The vendor's tools
+// align that array for the widest vector access.
 template <class T>
-struct ArrayArgument {
-    std::vector<T>& values;
-
+class ArrayArgument {
+  public:
     template <size_t N>
     using Array = T[N];
 
+    explicit ArrayArgument(const std::vector<T>& values)
+        : count(values.size()), lines_(bytes() / sizeof(Line) + 1) {
+        if (count) __builtin_memcpy(lines_.data(), values.data(), bytes());
+    }
+
+    size_t bytes() const { return count * sizeof(T); }
+
     template <size_t N>
-    operator Array<N>&() const {
-        if (values.size() != N)
-            fail("a kernel's constructor takes %zu values, and is given %zu", N, values.size());
-        return *reinterpret_cast<Array<N>*>(values.data());
+    operator Array<N>&() {
+        if (count != N) fail("a kernel's constructor takes %zu values, and is given %zu", N, count);
+        return *reinterpret_cast<Array<N>*>(lines_.data());
     }
 
     template <size_t N>
-    operator const Array<N>&() const {
+    operator const Array<N>&() {
         return operator Array<N>&();
     }
+
+  private:
+    struct alignas(64) Line {
+        char bytes[64];
+    };
+
+    size_t count;
+    std::vector<Line> lines_;
 };
 
 template <class T>
-T& for_constructor(T& value) {
+T for_constructor(std::vector<size_t>&, const T& value) {
     return value;
 }
 
 template <class T>
-ArrayArgument<T> for_constructor(std::vector<T>& values) {
-    return {values};
+ArrayArgument<T> for_constructor(std::vector<size_t>& sizes, const std::vector<T>& values) {
+    sizes.push_back(values.size() * sizeof(T));
+    return ArrayArgument<T>(values);
 }
 
 // A project's graph is compiled apart from its kernels, as the vendor's tools do it. The graph's side
@@ -172,7 +200,7 @@ template <class K, class... Args>
 void* Construct<K, Args...>::with(Args&... arguments) {
     // Taking this address makes the compiler emit the kernel's function here, where it is defined.
     [[maybe_unused]] void (*volatile keep)() = &K::registerKernelClass;
-    return new K(for_constructor(arguments)...);
+    return new K(arguments...);
 }
 #endif
 
@@ -200,9 +228,12 @@ adf::kernel adf::kernel::create(Function* function) {
 
 template <class K, class... Args>
 adf::kernel adf::kernel::create_object(Args... arguments) {
-    using Construct = twsim::Construct<K, Args...>;
-    auto make = [arguments...]() mutable { return Construct::with(arguments...); };
-    return kernel(&K::registerKernelClass, typeid(Construct).name(), sizeof(K),
+    std::vector<size_t> array_bytes;
+    using Construct = twsim::Construct<K, decltype(twsim::for_constructor(array_bytes, arguments))...>;
+    auto make = [... kept = twsim::for_constructor(array_bytes, arguments)]() mutable {
+        return Construct::with(kept...);
+    };
+    return kernel(&K::registerKernelClass, typeid(Construct).name(), sizeof(K), array_bytes,
                   new twsim::FactoryOf<K, decltype(make)>(make));
 }
 

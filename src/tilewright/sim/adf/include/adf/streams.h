@@ -5,7 +5,7 @@
 
 #include <aie_api/aie.hpp>
 
-#include "binding.h"
+#include "buffers.h"
 
 namespace twsim {
 
@@ -68,8 +68,6 @@ TW_LANES void give(Binding& stream, const void* from) {
         write_stream(stream, word, Wire);
     }
 }
-
-TW_LANES int port_of(const Binding& binding) { return binding.port; }
 
 }  // namespace twsim
 
@@ -146,8 +144,9 @@ TW_INLINE T readincr(input_stream<T>* port) {
 // The last argument is TLAST, which marks the end of a packet and changes no data.
 template <class T, twsim::Kind kind, unsigned Lanes>
 TW_INLINE void writeincr(twsim::Fifo<T, kind, twsim::Side::out>* port, const aie::vector<T, Lanes>& value,
-                         bool = false) {
+                         bool is_last = false) {
     twsim::send(port, value);
+    if (is_last) twsim::end_packet(port->binding);
 }
 
 template <class T, twsim::Kind kind, unsigned Lanes>
@@ -156,11 +155,12 @@ TW_INLINE void writeincr(twsim::Fifo<T, kind, twsim::Side::out>* port, const aie
 }
 
 template <class T>
-TW_INLINE void writeincr(output_stream<T>* port, std::type_identity_t<T> value, bool = false) {
+TW_INLINE void writeincr(output_stream<T>* port, std::type_identity_t<T> value, bool is_last = false) {
 #if TILEWRIGHT_CHECKED
     twsim::trace_sync(twsim::Sync::stream_write, twsim::port_of(port->binding), sizeof(T));
 #endif
     twsim::give<sizeof(T), sizeof(T)>(port->binding, &value);
+    if (is_last) twsim::end_packet(port->binding);
 }
 
 namespace adf {
