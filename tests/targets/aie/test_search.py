@@ -6,16 +6,19 @@ import pytest
 from support.aie import dense, graph_of, lower
 from tilewright.errors import Problem, Refusal
 from tilewright.hardware.aie import rules
+from tilewright.hardware.aie.devices import VEK280
 from tilewright.hardware.aie.netlist import Tile
 from tilewright.ir import Builder, DType
-from tilewright.ir.ops import Reduction
 from tilewright.options import Options
 from tilewright.targets import aie
 from tilewright.targets.aie.plan import Plan
+from tilewright.targets.aie.search import explore
+from tilewright.targets.aie.search.pareto import figures_of
+from tilewright.targets.aie.search.space import Space
 
 
-def mlp(rows, *widths):
-    rng = np.random.default_rng(0)
+def mlp(rows, *widths, seed=0):
+    rng = np.random.default_rng(seed)
     x = Builder().input("x", (rows, widths[0]), DType.I8)
     for n, width in enumerate(widths[1:]):
         x = dense(rng, x, width, f"fc{n}", relu=True)
@@ -52,6 +55,42 @@ def test_the_same_model_gives_the_same_program():
     assert (first.sources, first.plan, first.summary) == (second.sources, second.plan, second.summary)
 
 
+def test_the_pareto_set_trades_tiles_for_time():
+    designs = explore.pareto_set(mlp(64, 128, 128, 32), Options(target="vek280", optlevel=1), VEK280)
+    points = list(map(figures_of, designs))
+    assert len({point.tiles for point in points}) >= 4
+    assert points[0].tiles == 1
+    assert min(point.interval for point in points) < points[0].interval / 10
+    assert not any(one.dominates(other) for one in points for other in points)
+    assert not any(rules.check(design.netlist, VEK280) for design in designs)
+
+
+def test_new_weights_are_bound_without_a_search(monkeypatch):
+    def turned(seed):
+        (x,) = mlp(16, 8, 16, 24, seed=seed).outputs.values()
+        return graph_of(dense(np.random.default_rng(seed), Builder("view").transpose(x, (1, 0)), 8))
+
+    program, expected = lower(turned(0)), lower(turned(1))
+    monkeypatch.setattr(explore, "Search", None)
+    rebound = aie.rebind(program, turned(1), Options(target="vek280"))
+    assert (rebound.sources, rebound.plan, rebound.summary) == (
+        program.sources,
+        program.plan,
+        program.summary,
+    )
+    assert all(np.array_equal(rebound.weights[key], values) for key, values in expected.weights.items())
+    with pytest.raises(Refusal, match="needs other firmware"):
+        aie.rebind(program, mlp(16, 8, 16), Options(target="vek280"))
+
+
+def test_the_search_weighs_every_family_that_claims_a_node():
+    b = Builder("product")
+    left, right = (b.input(name, (256, 256), DType.BF16) for name in "ab")
+    space = Space(graph_of(b.matmul(left, right)), Options(target="vek280"), VEK280)
+    assert [layer.kind for layer in space.parts.offers(0)] == ["gemm", "matmul"]
+    assert {option.offer for option in space.candidates[0].options} == {0, 1}
+
+
 def test_a_batch_larger_than_all_memory_streams_through():
     netlist = plan(mlp(1 << 20, 64, 64, 64), max_tiles=16, optlevel=1).netlist
     assert min(kernel.repetitions for kernel in netlist.kernels) > 100
@@ -70,9 +109,6 @@ def test_a_model_too_big_is_told_what_would_fit():
     (problem,) = refusal(mlp(1, 4096, 8192, 8)).problems
     assert problem.where == "fc0"
     assert "32.0 MB of weights" in problem.what
-    b = Builder("pool")
-    (problem,) = refusal(graph_of(b.pool(Reduction.MAX, b.input("x", (1, 90, 90, 8)), (80, 80)))).problems
-    assert "it has an input of [1, 90, 90, 8]" in problem.what
 
 
 def test_directives_pin_a_split_and_a_place():

@@ -16,7 +16,8 @@ from tilewright.targets.aie.emit.program import program_of
 from tilewright.targets.aie.families.rewrites import legalize
 from tilewright.targets.aie.firmware import load_firmware, time_firmware
 from tilewright.targets.aie.plan import Plan
-from tilewright.targets.aie.search.explore import find_design
+from tilewright.targets.aie.search.explore import RELEASE, find_design
+from tilewright.targets.aie.search.repeat import repeat_design
 
 _log = logging.getLogger(__name__)
 
@@ -35,8 +36,16 @@ def _simulated(design: Design) -> Estimate:
 
 
 def rebind(program: Program, graph: Graph, options: Options) -> Program:
-    """The search sees shapes and types but no trained value, so the same structure gives the same code."""
-    fresh = lower(graph, options)
+    """Makes the stored design again from the new graph, and keeps it if its code is the same."""
+    plan, device = Plan.from_json(program.plan), device_named(options.target)
+    if plan.decisions and plan.decisions.release == RELEASE:
+        tiles = [kernel.tile for kernel in plan.netlist.kernels if kernel.tile]
+        if (design := repeat_design(legalize(graph), options, device, plan.decisions, tiles)) is None:
+            raise _needs_other_firmware("its layers differ in number, shape or type")
+        fresh = program_of(design)
+        fresh = replace(fresh, summary=replace(fresh.summary, notes=program.summary.notes))
+    else:
+        fresh = lower(graph, options)
     if _code(fresh) == _code(program):
         return replace(fresh, sources=program.sources)
     if _is_from_another_release(program, fresh):
@@ -49,11 +58,11 @@ def rebind(program: Program, graph: Graph, options: Options) -> Program:
     what = "a kernel's arithmetic differs: a zero point, a clamp or a wider multiplier or accumulator is new"
     if changed or len(ours) != len(theirs):
         what = "its layers differ in number, shape or type"
-    raise Refusal(
-        f"the new model needs other firmware, since {what}",
-        "Compile it instead.",
-        changed.name if changed else "",
-    )
+    raise _needs_other_firmware(what, changed.name if changed else "")
+
+
+def _needs_other_firmware(why: str, where: str = "") -> Refusal:
+    return Refusal(f"the new model needs other firmware, since {why}", "Compile it instead.", where)
 
 
 def _is_from_another_release(program: Program, fresh: Program) -> bool:

@@ -10,6 +10,7 @@ from tilewright import records
 from tilewright.errors import Refusal
 from tilewright.hardware.aie.netlist import Endpoint, Netlist
 from tilewright.targets.aie.model.access import AccessPattern
+from tilewright.targets.aie.model.decisions import Decisions
 from tilewright.targets.aie.model.replay import Replay
 
 VERSION = 1
@@ -53,6 +54,8 @@ class Plan:
     """Both are the search's estimates."""
     replays: dict[str, Replay] = field(default_factory=dict)
     """By the name of the input PLIO."""
+    decisions: Decisions | None = None
+    """With them, new weights need no search."""
 
     def to_json(self) -> dict[str, Any]:
         return msgspec.json.decode(msgspec.json.encode(self, order="deterministic"), type=dict[str, Any])

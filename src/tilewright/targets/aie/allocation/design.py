@@ -14,6 +14,7 @@ from tilewright.targets.aie.allocation.banks import Request, addresses
 from tilewright.targets.aie.allocation.kernel_types import KernelType, kernel_types
 from tilewright.targets.aie.costs.pipeline import Estimate
 from tilewright.targets.aie.host.program import HostStream
+from tilewright.targets.aie.model.decisions import Decisions
 from tilewright.targets.aie.model.layer import (
     ALIGNMENT,
     C_TYPES,
@@ -49,6 +50,7 @@ class Design:
     sent: tuple[HostStream, ...]
     received: tuple[HostStream, ...]
     """What the input and the output PLIOs carry, in the netlist's order."""
+    decisions: Decisions | None = None
 
 
 def in_memory(wiring: Wiring, tiles: Mapping[str, Tile]) -> dict[Endpoint, tuple[Endpoint, Tile]]:

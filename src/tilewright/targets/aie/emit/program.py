@@ -42,6 +42,7 @@ def program_of(design: Design) -> Program:
             for plio, stream in zip(design.netlist.input_plios, design.sent, strict=True)
             if stream.replay
         },
+        decisions=design.decisions,
     )
     summary = summarize(design, host.operations)
     return Program(graph=graph, sources=sources, weights=weights, plan=plan.to_json(), summary=summary)

@@ -54,7 +54,7 @@ def summarize(design: Design, host_ops: Sequence[str]) -> Summary:
     )
     figures, placement = design.estimate, design.floorplan.placement
     notes = (
-        f"The placement costs {placement.cost:g}, {placement.verdict}.",
+        *([f"The placement costs {placement.cost:g}, {placement.verdict}."] if placement else []),
         f"Estimated by the model: a call every {figures.interval:,} cycles "
         f"({figures.interval / device.clock_mhz:.3g} us), latency {figures.latency:,} cycles "
         f"({figures.latency / device.clock_mhz:.3g} us).",

@@ -11,7 +11,6 @@ from typing import Protocol
 
 from tilewright.counting import ceil_div
 from tilewright.hardware.aie.devices import Device
-from tilewright.hardware.aie.timing.constants import CALIBRATED
 from tilewright.ir import Array, DType, Graph, Node, Op
 from tilewright.targets.aie.model.access import AccessPattern
 
@@ -26,8 +25,11 @@ STACK_BYTES = 2048
 HEAP_BYTES = 960
 """With the stack and the bytes that the tools keep beside them, this makes 3 KB."""
 RESERVED_BYTES = STACK_BYTES + HEAP_BYTES + ALIGNMENT
-CALL_CYCLES = round(CALIBRATED.call + 4 * CALIBRATED.lock) + 30
-"""What a firing costs beside its work: the call, the ports' locks, and the pipeline's ends."""
+
+START_CYCLES = 30
+"""To fill and drain the pipeline once, as a kernel does when it starts and ends."""
+LOOP_CYCLES = 12
+"""The same, for a loop inside it."""
 
 C_TYPES: Mapping[DType, str] = {
     DType.BOOL: "uint8",
@@ -166,8 +168,8 @@ class Split:
     length: int = 1
     firings: int = 1
     """Per call of the model."""
-    cycles: int
-    """Of one firing, CALL_CYCLES included."""
+    cycles: int = 0
+    """Of one firing, with its call and its locks. A family leaves this to `costs/kernels.py`."""
     reads: tuple[int, ...]
     """The bytes of each input buffer."""
     writes: tuple[int, ...]
@@ -209,6 +211,10 @@ class Split:
                     yield copy, chain, position
 
 
+Work = dict[str, float]
+"""What one firing does: for each named kind of work, the cycles that it would take on an ideal core."""
+
+
 class Layer(ABC):
     """Nodes of the graph that run as one set of kernels."""
 
@@ -248,6 +254,10 @@ class Layer(ABC):
         """The candidates on at most `tiles` tiles. Those that overflow a tile's memory are dropped."""
 
     @abstractmethod
+    def work(self, split: Split) -> Work:
+        """Of the slowest kernel. What each kind of work really costs is fitted to the tracer."""
+
+    @abstractmethod
     def kernel(self, split: Split, copy: int, chain: int, position: int) -> Kernel:
         """One tile's kernel. Position 0 is the west end of its chain. The search calls this often."""
 
@@ -275,3 +285,7 @@ def shares(total: int, unit: int, most_parts: int) -> Iterator[tuple[int, int]]:
             seen = size
             yield ceil_div(units, size), size * unit
         parts += 1 if parts < 16 else 2 if parts < 40 else 4 if parts < 80 else 8
+
+
+def scaled(work: Work, times: float) -> Work:
+    return {name: count * times for name, count in work.items()}

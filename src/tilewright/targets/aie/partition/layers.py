@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from tilewright.errors import Problem, Problems
@@ -43,6 +43,11 @@ class Partition:
     """Each after those that it reads."""
     before: frozenset[Node]
     """What the host has, or can compute, before the array starts."""
+    rivals: Mapping[Layer, tuple[Layer, ...]] = field(default_factory=dict)
+    """What other families offer in a layer's place: the same nodes, from the same inputs."""
+
+    def offers(self, position: int) -> tuple[Layer, ...]:
+        return self.layers[position], *self.rivals.get(self.layers[position], ())
 
     @cached_property
     def maker(self) -> Mapping[Node, int]:
@@ -107,6 +112,7 @@ def partition(graph: Graph, device: Device, copied: Collection[Node] = ()) -> Pa
     after: set[Node] = set()
     claimed: set[Node] = set()
     layers: list[Layer] = []
+    rivals: dict[Layer, tuple[Layer, ...]] = {}
     for node in graph.nodes:
         at_start = before.issuperset(node.inputs) and node not in on_array
         if node in claimed:
@@ -116,9 +122,11 @@ def partition(graph: Graph, device: Device, copied: Collection[Node] = ()) -> Pa
         elif node in port_tail or after.intersection(node.inputs):
             after.add(node)
         elif node in copied or node in on_array or not is_view(node):
-            layer, reasons = _claim(node, graph, device)
-            if layer:
+            offers, reasons = _claims(node, graph, device)
+            if offers:
+                layer, *others = offers
                 layers.append(layer)
+                rivals[layer] = tuple(x for x in others if (x.nodes, x.inputs) == (layer.nodes, layer.inputs))
                 claimed.update(layer.nodes)
             elif at_start and runs_on_host(node):
                 before.add(node)
@@ -133,19 +141,19 @@ def partition(graph: Graph, device: Device, copied: Collection[Node] = ()) -> Pa
         problems.add("the model has nothing for the AI Engines to compute", "Run it on the host instead.")
     problems.refuse_if_any()
     layers.sort(key=lambda layer: graph.index[layer.output])
-    return Partition(graph, tuple(layers), frozenset(before))
+    return Partition(graph, tuple(layers), frozenset(before), rivals)
 
 
-def _claim(node: Node, graph: Graph, device: Device) -> tuple[Layer | None, list[Problem]]:
-    reasons = Problems()
+def _claims(node: Node, graph: Graph, device: Device) -> tuple[list[Layer], list[Problem]]:
+    """The layers that start at a node, in the order of `FAMILIES`, and why other families have none."""
+    reasons, offers = Problems(), []
     if not all(value.type.size for value in (node, *node.inputs)):
-        return None, [Problem("has a tensor with no elements", "Remove it from the model.", node.layer)]
+        return [], [Problem("has a tensor with no elements", "Remove it from the model.", node.layer)]
     for family in FAMILIES:
         if isinstance(node.op, family.OPS):
             with reasons.collect(node.layer):
-                if layer := family.claim(node, graph, device):
-                    return layer, []
-    return None, reasons.found
+                offers.append(family.claim(node, graph, device))
+    return [layer for layer in offers if layer], reasons.found
 
 
 def _no_kernel(node: Node, device: Device) -> Problem:

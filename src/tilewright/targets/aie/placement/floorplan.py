@@ -22,10 +22,11 @@ _FLAT = 12
 
 @dataclass(frozen=True)
 class Floorplan:
-    floor: Floor
-    placement: Placement
     tiles: Mapping[str, Tile]
     """By the kernel's name."""
+    floor: Floor | None = None
+    placement: Placement | None = None
+    """The problem and its solution, unless the tiles were given."""
 
 
 def could_fit(splits: Sequence[Split], device: Device) -> bool:
@@ -70,7 +71,9 @@ def plan_floor(
         _plan(wiring, groups, pinned, shapes, nodes, low)
         for shapes in [stacked, flat][: 1 + (flat != stacked)]
     )
-    return min(filter(None, plans), key=lambda plan: plan.placement.cost, default=None)
+    return min(
+        filter(None, plans), key=lambda plan: plan.placement.cost if plan.placement else 0, default=None
+    )
 
 
 def _plan(
@@ -110,7 +113,7 @@ def _plan(
         )
         for name, (block, within) in homes.items()
     }
-    return Floorplan(floor, placement, tiles)
+    return Floorplan(tiles, floor, placement)
 
 
 def _block(split: Split, device: Device) -> Block:

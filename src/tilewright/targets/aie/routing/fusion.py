@@ -1,13 +1,14 @@
 """Light layers in a row become one kernel, which saves their tiles, calls, locks and transfers."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
+from tilewright.hardware.aie.timing.constants import CALIBRATED, LOCK_RELEASE
 from tilewright.ir import Node
 from tilewright.targets.aie.model.access import AccessPattern
 from tilewright.targets.aie.model.layer import (
-    CALL_CYCLES,
     Argument,
     Constant,
     Kernel,
@@ -16,17 +17,19 @@ from tilewright.targets.aie.model.layer import (
     Scratch,
     Split,
     TemplateArgument,
+    Work,
     Write,
 )
 from tilewright.targets.aie.model.views import is_view
 from tilewright.targets.aie.partition.layers import Partition
 from tilewright.targets.aie.routing.wiring import Wiring
 
-SAVED_CYCLES = CALL_CYCLES - 25
-"""By each layer that needs no call of its own. Its pipeline still fills and drains."""
+SAVED_CYCLES = round(CALIBRATED.call + 4 * (CALIBRATED.lock + LOCK_RELEASE))
+"""By each fused layer: its call, and the locks of two buffers and two parameters."""
 PROGRAM_SHARE = 0.65
 """Of a tile's program memory, what its kernels may fill by their own estimates."""
-_MOST_STEPS = 12
+MOST_STEPS = 12
+"""The layers of one kernel."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,12 @@ class Fused(Layer):
 
     def splits(self, tiles: int) -> Iterable[Split]:
         return [self.split]
+
+    def work(self, split: Split) -> Work:
+        total: Counter[str] = Counter()
+        for layer, own in zip(self._members, self._splits, strict=True):
+            total.update(layer.work(own))
+        return dict(total)
 
     @property
     def split(self) -> Split:
@@ -124,7 +133,7 @@ def fuse(wiring: Wiring, limit: float, pinned: Collection[int]) -> tuple[Partiti
     layers: list[Layer] = []
     splits: list[Split] = []
     for n, (layer, split) in enumerate(zip(parts.layers, wiring.splits, strict=True)):
-        if n not in pinned and _follows(wiring, n) and n - firsts[-1] < _MOST_STEPS:
+        if n not in pinned and _follows(wiring, n) and n - firsts[-1] < MOST_STEPS:
             longer = Fused(parts.layers[firsts[-1] : n + 1], wiring.splits[firsts[-1] : n + 1])
             whole = longer.split
             if (

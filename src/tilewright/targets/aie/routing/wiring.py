@@ -2,12 +2,22 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from tilewright.hardware.aie.devices import Device
 from tilewright.hardware.aie.netlist import Endpoint
 from tilewright.ir import Node
 from tilewright.targets.aie.model.access import AccessPattern, Unreachable
-from tilewright.targets.aie.model.layer import CascadeIn, CascadeOut, Constant, Kernel, Read, Split, Write
+from tilewright.targets.aie.model.layer import (
+    CascadeIn,
+    CascadeOut,
+    Constant,
+    Kernel,
+    Layer,
+    Read,
+    Split,
+    Write,
+)
 from tilewright.targets.aie.model.text import identifier
 from tilewright.targets.aie.partition.layers import Partition
 from tilewright.targets.aie.routing.bundles import Inside, bundled
@@ -39,14 +49,6 @@ class Instance:
         return [item for item in self.kernel.arguments if isinstance(item, Write | CascadeOut)]
 
 
-class Unroutable(Exception):
-    """Why some operands cannot reach their layers, by (layer, operand)."""
-
-    def __init__(self, reasons: dict[tuple[int, int], str]) -> None:
-        super().__init__(reasons)
-        self.reasons = reasons
-
-
 @dataclass
 class Wiring:
     parts: Partition
@@ -58,6 +60,8 @@ class Wiring:
     readers: dict[tuple[int, int], list[Stream]] = field(default_factory=dict)
     routes: dict[tuple[int, int], Route] = field(default_factory=dict)
     """Like `readers`, by (layer, operand)."""
+    unreachable: dict[tuple[int, int], str] = field(default_factory=dict)
+    """Why an operand has no route."""
 
     @property
     def slowest_layer(self) -> int:
@@ -67,48 +71,87 @@ class Wiring:
         for instances in self.instances:
             yield from instances
 
-    def route(self, layer: int, operand: int, delays: int = 0) -> None:
-        router = Router(self.device, self.written, self.slowest_layer)
+    def route(self, layer: int, operand: int, delays: int = 0) -> Route:
+        """Raises Unreachable."""
         source, readers = self.parts.sources[layer][operand], self.readers[layer, operand]
         if source.on_host and self.parts.layers[layer].replays_inputs:
-            self.routes[layer, operand] = replayed(source.value, readers)
-            return
-        self.routes[layer, operand] = router.route(
-            source, readers, whole=self.parts.is_join(layer), delays=delays
+            return replayed(source.value, readers)
+        router = Router(self.device, self.written, self.slowest_layer)
+        return router.route(source, readers, whole=self.parts.is_join(layer), delays=delays)
+
+
+class Wirer:
+    """Wires many choices of splits for one partition. It makes each kernel and each route only once."""
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self._ends: dict[_Key, _Ends] = {}
+        self._routes: dict[tuple[int, tuple[_Key, ...]], Route | str] = {}
+
+    def wire(self, parts: Partition, splits: Sequence[Split]) -> Wiring:
+        """An operand that has no route is in the wiring's `unreachable`."""
+        wiring = Wiring(parts, splits, self._device)
+        keys = [_Key(n, *pair) for n, pair in enumerate(zip(parts.layers, splits, strict=True))]
+        for position, key in enumerate(keys):
+            if key not in self._ends:
+                self._ends[key] = _ends(key, self._device)
+            instances, wiring.written[key.layer.output], readers = self._ends[key]
+            wiring.instances.append(instances)
+            for operand, source in enumerate(parts.sources[position]):
+                wiring.readers[position, operand] = readers[operand]
+                link = operand, (key, *(keys[parts.maker[node]] for node in source.producers()))
+                if link not in self._routes:
+                    try:
+                        self._routes[link] = wiring.route(position, operand)
+                    except Unreachable as error:
+                        self._routes[link] = str(error)
+                if isinstance(found := self._routes[link], Route):
+                    wiring.routes[position, operand] = found
+                else:
+                    wiring.unreachable[position, operand] = found
+        return wiring
+
+
+@dataclass(frozen=True, eq=False)
+class _Key:
+    """Splits are large, and so are told apart by identity."""
+
+    position: int
+    layer: Layer
+    split: Split
+
+    def __hash__(self) -> int:
+        return hash((self.position, id(self.split)))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Key) and self.position == other.position and self.split is other.split
+
+
+class _Ends(NamedTuple):
+    instances: list[Instance]
+    written: list[Stream]
+    readers: list[list[Stream]]
+    """By operand."""
+
+
+def _ends(key: _Key, device: Device) -> _Ends:
+    layer, split, stem = key.layer, key.split, identifier(key.position, key.layer.name)
+    instances = [
+        Instance(
+            f"{stem}[{n}]",
+            key.position,
+            *place,
+            bundled(layer.kernel(split, *place), split.cycles, device.bank_bytes),
         )
-
-
-def wire(parts: Partition, splits: Sequence[Split], device: Device) -> Wiring:
-    """Raises Unroutable."""
-    wiring = Wiring(parts, splits, device)
-    reasons = {}
-    for position, (layer, split) in enumerate(zip(parts.layers, splits, strict=True)):
-        stem = identifier(position, layer.name)
-        instances = [
-            Instance(
-                f"{stem}[{n}]",
-                position,
-                *place,
-                bundled(layer.kernel(split, *place), split.cycles, device.bank_bytes),
-            )
-            for n, place in enumerate(split.positions())
-        ]
-        wiring.instances.append(instances)
-        wiring.written[layer.output] = [
-            Stream(item.pattern, split.firings, source=Endpoint(instance.name, port))
-            for instance in instances
-            for port, item in enumerate(instance.outputs)
-            if isinstance(item, Write)
-        ]
-        for operand, value in enumerate(layer.inputs):
-            wiring.readers[position, operand] = _broadcasts(instances, value, split.firings)
-            try:
-                wiring.route(position, operand)
-            except Unreachable as error:
-                reasons[position, operand] = str(error)
-    if reasons:
-        raise Unroutable(reasons)
-    return wiring
+        for n, place in enumerate(split.positions())
+    ]
+    written = [
+        Stream(item.pattern, split.firings, source=Endpoint(instance.name, port))
+        for instance in instances
+        for port, item in enumerate(instance.outputs)
+        if isinstance(item, Write)
+    ]
+    return _Ends(instances, written, [_broadcasts(instances, x, split.firings) for x in layer.inputs])
 
 
 def _broadcasts(instances: list[Instance], value: Node, firings: int) -> list[Stream]:

@@ -1,21 +1,24 @@
 """A layer's splits as arrays, and what the search needs to know of the streams at their ends."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from math import prod
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tilewright.hardware.aie.devices import Device
+from tilewright.targets.aie.costs.kernels import with_cycles
 from tilewright.targets.aie.costs.pipeline import fill_cycles
 from tilewright.targets.aie.model.access import AccessPattern
 from tilewright.targets.aie.model.layer import RESERVED_BYTES, Layer, Split
-from tilewright.targets.aie.placement.footprint import area
+from tilewright.targets.aie.placement.footprint import area, footprint
 from tilewright.targets.aie.routing.fusion import PROGRAM_SHARE
+from tilewright.targets.aie.routing.links import N
 
-Numbers = NDArray[np.float64]
+
+def stream_load(up: N, down: N, device: Device) -> N:
+    """Streams below the cores, counted as upward ones. Fewer can go down, so each of those weighs more."""
+    return up + down * device.switch.north / device.switch.south
 
 
 class Streams(NamedTuple):
@@ -32,9 +35,30 @@ class Probe:
     writes: Streams
 
 
+class Option(NamedTuple):
+    """A split, and how to find it again."""
+
+    offer: int
+    """Which of the layers that the families offer for these nodes."""
+    number: int
+    """Among that layer's splits."""
+    split: Split
+
+
+def options_of(offers: Sequence[Layer], budget: int) -> Iterator[Option]:
+    """The splits that fit the tiles, each with its cycles."""
+    for offer, layer in enumerate(offers):
+        device = layer.device
+        for number, split in enumerate(layer.splits(budget)):
+            width, _ = footprint(split.chains, split.length, device.rows, device.columns)
+            if split.tiles <= budget and split.memory <= device.tile_bytes and width <= device.columns:
+                yield Option(offer, number, with_cycles(layer, split))
+
+
 class Candidates:
-    def __init__(self, layer: Layer, splits: Sequence[Split], device: Device) -> None:
-        self.layer, self.splits = layer, splits
+    def __init__(self, offers: Sequence[Layer], options: Sequence[Option], device: Device) -> None:
+        self._offers, self.options = offers, options
+        self.splits = splits = [option.split for option in options]
         self._probes: dict[int, Probe] = {}
         self.period = np.array([split.period(device) for split in splits], float)
         self.firings = np.array([split.firings for split in splits], float)
@@ -43,7 +67,7 @@ class Candidates:
         self.area = np.array([split.copies * area(split.chains, split.length, device) for split in splits])
         self.fill = np.array([fill_cycles(split) for split in splits], float)
         self.transfer = np.array([max(s.reads) + max(s.writes) for s in splits]) / device.stream_bytes / 2
-        self.streams = np.array([s.copies * (s.length + 1.5 * s.chains) for s in splits])
+        self.streams = np.array([s.copies * stream_load(s.length, s.chains, device) for s in splits])
         """A guess, for ranking before any split is probed."""
         self.one_row = np.array([split.chains == 1 for split in splits])
         """Whether a block is one row, so that its ends can share memory with its neighbours'."""
@@ -56,7 +80,7 @@ class Candidates:
     def probe(self, index: int) -> Probe:
         """Looks at a few kernels at the corners, since a split may have hundreds."""
         if index not in self._probes:
-            layer, split = self.layer, self.splits[index]
+            layer, split = self._offers[self.options[index].offer], self.splits[index]
             first = layer.kernel(split, 0, 0, 0)
             last = layer.kernel(split, 0, 0, split.length - 1) if split.length > 1 else first
             beside = layer.kernel(split, 0, 1, 0) if split.chains > 1 else first
@@ -76,35 +100,3 @@ class Candidates:
             writes = Streams(last.writes[0].pattern, len(last.writes) * split.copies * split.chains)
             self._probes[index] = Probe(tuple(reads), writes)
         return self._probes[index]
-
-
-class Signature(NamedTuple):
-    """A stream's pattern, boiled down to numbers that can be compared between two layers."""
-
-    order: int
-    """Equal for patterns that visit the elements in the same order."""
-    span: int
-    """The elements that the outermost loop passes over, or 0 if its steps overlap."""
-    trips: int
-    rows: int
-    width: int
-    elements: int
-    streams: int
-
-
-def signature(pattern: AccessPattern, streams: int) -> Signature:
-    pattern = pattern.simplified()
-    flat: list[tuple[int, int]] = []
-    for axis, step, trips in pattern.loops:
-        step *= prod(pattern.shape[axis + 1 :])
-        if flat and flat[-1][0] == step * trips:
-            trips *= flat.pop()[1]
-        flat.append((step, trips))
-    extents = pattern.box.extents
-    span = trips = 0
-    if pattern.loops:
-        axis, step, trips = pattern.loops[0]
-        tight = extents[axis] <= step * trips and axis not in pattern.zeroed
-        span = step * trips * prod(pattern.shape[axis + 1 :]) if tight else 0
-    order = hash((*flat, len(pattern.zeroed))) % (1 << 50)
-    return Signature(order, span, trips, prod(extents[:-1]), extents[-1], pattern.volume, streams)

@@ -2,10 +2,13 @@
 
 Each layer is tied to the last of the layers that feed it, which makes a forest. Any other operand passes
 through a memory tile whatever the splits are, and so costs the same for every choice of its maker.
+
+Routing every pair of splits would take too long. So a link counts at the router's forecast until a choice
+includes it. Then the router makes it, and if its answer is worse, the choice is made again.
 """
 
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,12 +18,31 @@ from tilewright.targets.aie.costs.pipeline import HOP_CYCLES, STREAM_CYCLES
 from tilewright.targets.aie.model.access import Unreachable
 from tilewright.targets.aie.model.views import beneath
 from tilewright.targets.aie.partition.layers import Partition
-from tilewright.targets.aie.routing.fusion import SAVED_CYCLES
-from tilewright.targets.aie.search.candidates import Candidates, Numbers, Signature, signature
+from tilewright.targets.aie.routing.fusion import MOST_STEPS, SAVED_CYCLES
+from tilewright.targets.aie.routing.links import (
+    UNREACHABLE,
+    LinkCost,
+    Numbers,
+    Signature,
+    forecast,
+    link_cost,
+    signature,
+    unwalkable,
+)
+from tilewright.targets.aie.routing.wiring import Wiring
+from tilewright.targets.aie.search.candidates import Candidates, stream_load
 
 Indices = NDArray[np.intp]
 _AVOID = 1e7
-_NO_SIGNATURE = Signature(-1, 0, 0, 1, 1, 1, 1)
+"""In tiles: more than any design that works costs."""
+_TIE_BREAK = 1e-3
+"""In tiles: of two splits that cost the same, the faster wins."""
+_LEAST_SHARE = 1 / MOST_STEPS
+"""Of a tile, for a layer that shares one."""
+_UNSHARED_TILE = 0.5
+"""A link through a memory tile ends a run of layers on one tile, which on average leaves half unused."""
+_RELAY_TILES = 2.0
+"""A relay takes the channels and the descriptors of about two memory tiles, which are scarcer than cores."""
 
 
 @dataclass(frozen=True, order=True)
@@ -45,6 +67,8 @@ class Choice:
     latency: float
     streams_up: int
     streams_down: int
+    links: Mapping[int, LinkCost[float]] = field(compare=False)
+    """What each layer's link to its tie was taken to cost."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +76,7 @@ class _Edge:
     """By the producer's candidate and the consumer's."""
 
     delay: Numbers
-    direct: NDArray[np.bool_]
+    link: LinkCost[Numbers]
     cost: Numbers
 
 
@@ -62,15 +86,25 @@ class Chooser:
     ) -> None:
         self.parts, self.candidates, self.device = parts, candidates, device
         self._breadth = breadth
-        self._banned: dict[tuple[int, int], set[tuple[int, int]]] = {}
+        self._answers: dict[Hashable, dict[tuple[int, int], LinkCost[float]]] = {}
+        self._unfed: dict[int, set[int]] = {}
         self._signatures: dict[tuple[object, int, int], Signature] = {}
         self._results = set(parts.results)
         self._ties = [self._tie(layer) for layer in range(len(parts.layers))]
 
-    def ban(self, layer: int, picks: Sequence[int]) -> None:
-        """Rule out this layer's split, for as long as the layer that it is tied to keeps its own."""
-        producer = (self._ties[layer] or (layer, 0))[0]
-        self._banned.setdefault((producer, layer), set()).add((picks[producer], picks[layer]))
+    def learn(self, choice: Choice, wiring: Wiring) -> bool:
+        """Takes the router's answers for a choice's links. Whether one is worse than the choice assumed."""
+        surprised = bool(wiring.unreachable)
+        blocked = {layer for layer, _ in wiring.unreachable}
+        for layer, tie in enumerate(self._ties):
+            pick = choice.picks[layer]
+            if tie:
+                answer = link_cost(None if layer in blocked else wiring.routes[layer, tie[1]])
+                self._answers.setdefault(self._link_key(layer), {})[choice.picks[tie[0]], pick] = answer
+                surprised |= answer.hops > choice.links[layer].hops
+            elif layer in blocked:
+                self._unfed.setdefault(layer, set()).add(pick)
+        return surprised
 
     def least_tiles(self, limit: float, sharing: bool) -> float:
         least = {
@@ -89,14 +123,9 @@ class Chooser:
         for layer in reversed(range(count)):
             if tie := self._ties[layer]:
                 producer, operand = tie
-                source = self.parts.sources[layer][operand]
-                plain = not (source.views or source.parts or self.parts.is_join(layer))
-                key = (self.candidates[producer], self.candidates[layer]) if plain else layer
-                if key not in known:
+                if (key := self._link_key(layer)) not in known:
                     known[key] = self._edge(producer, short[producer], layer, operand, short[layer], prices)
                 total = known[key].cost + own[layer]
-                for theirs, ours in self._banned.get((producer, layer), ()):
-                    total = total + _AVOID * ((short[producer] == theirs)[:, None] & (short[layer] == ours))
                 own[producer] = own[producer] + total.min(axis=1)
                 edges[layer] = known[key], total
 
@@ -104,6 +133,7 @@ class Chooser:
         finish: list[float] = []
         tiles = slowest = 0.0
         up = down = 0
+        links: dict[int, LinkCost[float]] = {}
         for layer, each in enumerate(self.candidates):
             tie = self._ties[layer]
             place = int((edges[layer][1][places[tie[0]]] if tie else own[layer]).argmin())
@@ -114,7 +144,8 @@ class Chooser:
             if tie:
                 edge = edges[layer][0]
                 start = finish[tie[0]] + edge.delay[places[tie[0]], place]
-                if edge.direct[places[tie[0]], place]:
+                links[layer] = LinkCost(*(float(each[places[tie[0]], place]) for each in edge.link))
+                if not links[layer].hops:
                     up -= probe.reads[tie[1]].streams
                 else:
                     down += self.candidates[tie[0]].probe(int(short[tie[0]][places[tie[0]]])).writes.streams
@@ -124,7 +155,7 @@ class Chooser:
             tiles += self._tiles(each, limit, prices.sharing, each.tiles)[pick]
             slowest = max(slowest, each.interval[pick] - each.period[pick])
         picks = tuple(int(short[layer][place]) for layer, place in enumerate(places))
-        return Choice(picks, limit, prices.sharing, tiles, max(finish) + slowest, up, down)
+        return Choice(picks, limit, prices.sharing, tiles, max(finish) + slowest, up, down, links)
 
     def _tie(self, layer: int) -> tuple[int, int] | None:
         """The last producer, and the operand that it makes."""
@@ -135,10 +166,17 @@ class Chooser:
         ]
         return max(made, default=None)
 
+    def _link_key(self, layer: int) -> Hashable:
+        """Equal for links that cost the same, whatever splits their layers have."""
+        producer, operand = self._ties[layer] or (layer, 0)
+        source = self.parts.sources[layer][operand]
+        plain = not (source.views or source.parts or self.parts.is_join(layer))
+        return (self.candidates[producer], self.candidates[layer]) if plain else layer
+
     def _tiles(self, each: Candidates, limit: float, sharing: bool, whole: Numbers) -> Numbers:
         if not sharing:
             return whole
-        part = np.clip(np.maximum(each.share, each.interval / limit), 0.08, 1)
+        part = np.clip(np.maximum(each.share, each.interval / limit), _LEAST_SHARE, 1)
         return np.where(each.one_tile, part * each.tiles, whole)
 
     def _shortlist(self, each: Candidates, limit: float, prices: Prices) -> Indices:
@@ -147,7 +185,7 @@ class Chooser:
         cost = self._tiles(each, limit, prices.sharing, each.area) + prices.cycle * (
             each.fill + each.transfer
         )
-        cost = cost + prices.stream * each.streams + 1e-3 * each.interval / each.interval.max()
+        cost = cost + prices.stream * each.streams + _TIE_BREAK * each.interval / each.interval.max()
         ranked = allowed[np.argsort(cost[allowed], kind="stable")]
         kinds: dict[tuple[int, int], int] = {}
         for index in ranked[: 20 * self._breadth].tolist():
@@ -158,7 +196,7 @@ class Chooser:
     def _own_cost(self, layer: int, short: Indices, limit: float, prices: Prices) -> Numbers:
         each, device = self.candidates[layer], self.device
         cost = self._tiles(each, limit, prices.sharing, each.area)[short]
-        cost = cost + 1e-3 * each.interval[short] / each.interval.max()
+        cost = cost + _TIE_BREAK * each.interval[short] / each.interval.max()
         cost = cost + prices.cycle * (each.fill[short] + self._edge_cycles(layer, short))
         tie = self._ties[layer]
         for operand, source in enumerate(self.parts.sources[layer]):
@@ -171,8 +209,9 @@ class Chooser:
                 )
         if self.parts.layers[layer].output in self._results:
             streams = self._streams(layer, -1, short)
-            cost = cost + 1.5 * prices.stream * streams + _AVOID * (streams > device.max_output_plios())
-        for _, pick in self._banned.get((layer, layer), ()):
+            cost = cost + prices.stream * stream_load(0 * streams, streams, device)
+            cost = cost + _AVOID * (streams > device.max_output_plios())
+        for pick in self._unfed.get(layer, ()):
             cost = cost + _AVOID * (short == pick)
         return np.asarray(cost)
 
@@ -195,44 +234,38 @@ class Chooser:
         if key not in self._signatures:
             probe = self.candidates[layer].probe(index)
             pattern, streams = probe.writes if operand < 0 else probe.reads[operand]
+            firings = self.candidates[layer].splits[index].firings
             try:
-                self._signatures[key] = signature(beneath(pattern, views), streams)
+                self._signatures[key] = signature(beneath(pattern, views), streams, firings)
             except Unreachable:
-                self._signatures[key] = _NO_SIGNATURE._replace(elements=pattern.volume, streams=streams)
+                self._signatures[key] = unwalkable(pattern, streams, firings)
         return self._signatures[key]
 
     def _edge(
         self, producer: int, theirs: Indices, layer: int, operand: int, ours: Indices, prices: Prices
     ) -> _Edge:
-        """What `routing` will make of each pair of splits, judged from their first streams."""
         source, device = self.parts.sources[layer][operand], self.device
         maker, taker = self.candidates[producer], self.candidates[layer]
         w = Signature(*np.array([self._signature(producer, -1, n) for n in theirs.tolist()]).T[:, :, None])
         r = Signature(*np.array([self._signature(layer, operand, n) for n in ours.tolist()]).T[:, None, :])
-        written, read = maker.firings[theirs, None].astype(int), taker.firings[None, ours].astype(int)
-        whole = self.parts.is_join(layer) or bool(source.parts)
-        direct = (w.order == r.order) & (written == read) & (w.streams == r.streams)
-        direct = direct & ((written == 1) | (not whole)) & (not source.parts)
-        streaming = (w.span == r.span) & (w.span > 0) & (not whole)
-        chunks = np.where(streaming, np.gcd(np.gcd(written, read), np.gcd(w.trips, r.trips)), 1)
+        itemsize, is_joined = source.value.dtype.itemsize, bool(source.parts)
+        whole = self.parts.is_join(layer) or is_joined
+        hops, chunks = link = forecast(w, r, itemsize, device, whole=whole, is_joined=is_joined)
+        for (written, read), answer in self._answers.get(self._link_key(layer), {}).items():
+            asked = (theirs == written)[:, None] & (ours == read)
+            hops[asked], chunks[asked] = answer
 
-        itemsize = source.value.dtype.itemsize
+        direct, relays = hops == 0, np.maximum(hops - 1, 0)
         per_element = itemsize / device.stream_bytes
-        out, into = w.elements / written * per_element, r.elements / read * per_element
-        waiting = (written / chunks - 1) * maker.period[theirs, None]
+        out, into = w.elements / w.transfers * per_element, r.elements / r.transfers * per_element
+        waiting = (w.transfers / chunks - 1) * maker.period[theirs, None]
         neighbours = maker.one_row[theirs, None] & taker.one_row[None, ours]
         delay = np.where(
             direct, np.where(neighbours, 0, out + STREAM_CYCLES), waiting + out + into + HOP_CYCLES
         )
         delay = delay - SAVED_CYCLES * (direct & maker.one_tile[theirs, None] & taker.one_tile[None, ours])
-        needed = np.ceil(r.rows / w.rows) * np.ceil(r.width / w.width)
-        held = np.maximum(r.rows * r.width, needed * w.rows * w.width) / chunks * itemsize
-        awkward = (
-            (needed > device.memory_dma.channels) | (2 * held > device.memory_tile_bytes) | (r.order < 0)
-        )
-        awkward = awkward & ~direct
-        delay = delay + awkward * (HOP_CYCLES + source.value.type.size * per_element)
-        penalty = awkward * (2 + 0.2 * (maker.tiles[theirs, None] + taker.tiles[None, ours]))
-        streams = (1.5 * w.streams + r.streams) * np.where(direct, 0.15, 1)
-        cost = prices.cycle * delay + prices.stream * streams + penalty + 0.5 * prices.sharing * ~direct
-        return _Edge(delay, direct, cost)
+        delay = delay + relays * (HOP_CYCLES + source.value.type.size * per_element)
+        streams = hops * stream_load(np.asarray(r.streams, float), np.asarray(w.streams, float), device)
+        cost = prices.cycle * delay + prices.stream * streams + _RELAY_TILES * relays
+        cost = cost + _UNSHARED_TILE * prices.sharing * ~direct + _AVOID * (hops == UNREACHABLE)
+        return _Edge(delay, link, cost)

@@ -6,8 +6,9 @@ from typing import Any
 
 from tilewright.errors import Problems, Refusal, suggest
 from tilewright.hardware.aie.devices import Device
-from tilewright.targets.aie.model.layer import Layer, Split
+from tilewright.targets.aie.model.layer import Layer
 from tilewright.targets.aie.placement import Spot
+from tilewright.targets.aie.search.candidates import Option
 
 SPLIT_KEYS = ("copies", "chains", "length", "firings")
 _PLACE_KEYS = ("column", "row")
@@ -18,20 +19,20 @@ class Directive:
     split: Mapping[str, int] = field(default_factory=dict)
     spot: Spot | None = None
 
-    def narrow(self, splits: Sequence[Split], where: str) -> Sequence[Split]:
+    def narrow(self, options: Sequence[Option], where: str) -> Sequence[Option]:
         """The splits that obey. If there is none, the refusal gives the nearest values that exist."""
         agreed: list[str] = []
         for key, value in self.split.items():
             offered = sorted(
-                {getattr(split, key) for split in splits}, key=lambda each: (abs(each - value), each)
+                {getattr(each.split, key) for each in options}, key=lambda each: (abs(each - value), each)
             )
             if value not in offered:
                 given = f" with {' and '.join(agreed)}" if agreed else ""
                 nearest = ", ".join(map(str, sorted(offered[:6])))
                 raise Refusal(f"no split{given} has {key} = {value}", f"The nearest are {nearest}.", where)
-            splits = [split for split in splits if getattr(split, key) == value]
+            options = [each for each in options if getattr(each.split, key) == value]
             agreed.append(f"{key} = {value}")
-        return splits
+        return options
 
 
 def read_directives(

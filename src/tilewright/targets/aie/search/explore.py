@@ -1,33 +1,32 @@
-"""The search for a design: propose splits, build them, and keep the best that passes the rules."""
+"""The search: try limits and prices, build what they choose, and keep the designs that pass the rules."""
 
 import math
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from importlib.metadata import version
 from itertools import islice
+from typing import NamedTuple, get_args
 
-import numpy as np
-
-from tilewright.errors import Problem, Problems
+from tilewright.errors import Problem
 from tilewright.hardware.aie import rules
 from tilewright.hardware.aie.devices import Device
-from tilewright.ir import Graph, Node, ops
-from tilewright.options import Options
-from tilewright.targets.aie.allocation.design import Design, DoesNotFit, finish, in_memory
-from tilewright.targets.aie.costs.pipeline import Estimate, calls_held, estimate
-from tilewright.targets.aie.families.rewrites.views import joins_many, with_halves_joined
-from tilewright.targets.aie.model.access import Unreachable
-from tilewright.targets.aie.model.layer import Layer, Split
-from tilewright.targets.aie.model.views import is_view
-from tilewright.targets.aie.partition.layers import Partition, Source, partition
-from tilewright.targets.aie.placement.floorplan import could_fit, plan_floor, shared_tiles
-from tilewright.targets.aie.placement.footprint import footprint
-from tilewright.targets.aie.routing.fusion import fuse
-from tilewright.targets.aie.routing.wiring import Unroutable, Wiring, wire
-from tilewright.targets.aie.search.candidates import Candidates
-from tilewright.targets.aie.search.chooser import Choice, Chooser, Prices
-from tilewright.targets.aie.search.directives import Directive, read_directives
-from tilewright.targets.aie.search.goals import Proposal, merit, proposals
-from tilewright.targets.aie.search.shortfall import layer_too_big, model_too_big
+from tilewright.ir import Graph, Node
+from tilewright.options import Goal, Options
+from tilewright.targets.aie.allocation.design import Design, DoesNotFit
+from tilewright.targets.aie.costs.pipeline import Estimate
+from tilewright.targets.aie.model.decisions import Decisions
+from tilewright.targets.aie.placement.floorplan import could_fit, plan_floor
+from tilewright.targets.aie.routing.wiring import Wirer, Wiring
+from tilewright.targets.aie.search.build import grouped, placed
+from tilewright.targets.aie.search.chooser import Choice, Chooser
+from tilewright.targets.aie.search.directives import read_directives
+from tilewright.targets.aie.search.goals import best_for, merit_of
+from tilewright.targets.aie.search.pareto import undominated
+from tilewright.targets.aie.search.shortfall import model_too_big
+from tilewright.targets.aie.search.space import Space
+from tilewright.targets.aie.search.trials import USUAL_CROWDING, Trial, ladder, less_crowded, trials
+
+RELEASE = version("tilewright")
 
 
 @dataclass(frozen=True)
@@ -42,259 +41,199 @@ class Effort:
 
 EFFORTS = {1: Effort(1, 100, 2_000), 2: Effort(4, 400, 100_000), 3: Effort(8, 1000, 400_000)}
 _FINALISTS = 4
-_PRICE_STEPS = 7
 _PATIENCE = 12
-"""After this many proposals have come to nothing, most of the rest are skipped."""
-_MOST_REJECTIONS = 12
-_DEAR_STREAMS = (1.5, 5.0, 0.5)
+"""After so many trials have come to nothing, only every fourth is made; after so many designs have broken a
+rule, only the last."""
+_ROUTER_ROUNDS = 4
+"""How often splits are chosen again because a link is dearer than its forecast."""
 _ROUTER_PATIENCE = 300
 
 Timer = Callable[[Design], Estimate]
 
 
-class _NeedsKernels(Exception):
-    """These views cannot be had from a DMA."""
-
-    def __init__(self, views: set[Node]) -> None:
-        super().__init__()
-        self.views = views
-
-
 def find_design(graph: Graph, options: Options, device: Device, timer: Timer | None = None) -> Design:
     """The best design for the goal. With `timer`, it and not the estimate ranks the finalists."""
-    copied: set[Node] = set()
-    known: dict[Hashable, Candidates] = {}
-    while True:
-        parts = partition(graph, device, copied)
-        try:
-            design = _Search(parts, copied, options, device, known).run(timer)
-        except _NeedsKernels as needed:
-            if joins := set(filter(joins_many, needed.views)):
-                graph, copied = with_halves_joined(graph, joins), set()
-            else:
-                copied |= needed.views
-        else:
-            # Only now is it known which views have kernels, and so can be pinned.
-            read_directives(options.directives, parts.layers, device)
-            return design
+
+    def finalists(search: Search) -> Iterable[Design]:
+        found = islice(search.best_first(options.optimize), _FINALISTS if timer else 1)
+        return [replace(each, estimate=timer(each)) if timer else each for each in found]
+
+    return best_for(options.optimize, _front(Space(graph, options, device), finalists))
 
 
-class _Search:
-    def __init__(
-        self,
-        parts: Partition,
-        copied: set[Node],
-        options: Options,
-        device: Device,
-        known: dict[Hashable, Candidates],
-    ) -> None:
-        self.parts, self.copied, self.device, self.goal = parts, copied, device, options.optimize
-        self.effort = EFFORTS[options.optlevel]
-        self.budget = min(options.max_tiles or device.tiles, device.tiles)
-        views = {node.layer for node in parts.graph.nodes if is_view(node)}
-        directives = read_directives(options.directives, parts.layers, device, undecided=views)
-        self.pinned = {layer: each.spot for layer, each in directives.items() if each.spot}
-        problems = Problems()
-        self.candidates: list[Candidates] = []
-        for position, layer in enumerate(parts.layers):
-            with problems.collect(layer.name):
-                self.candidates.append(self._candidates(layer, directives.get(position, Directive()), known))
-        problems.refuse_if_any()
-        breadth = min(
-            max(self.effort.candidates // len(set(self.candidates)), 8), self.effort.candidates // 4
-        )
-        self.chooser = Chooser(parts, self.candidates, device, breadth)
-        self.tried: set[tuple[tuple[int, ...], bool]] = set()
-        self.crowding = 0.6
+def pareto_set(graph: Graph, options: Options, device: Device) -> list[Design]:
+    """The trade-off between tiles, streams, interval and latency. Every design in it passes the rules."""
+
+    def spread(search: Search) -> Iterator[Design]:
+        for goal in get_args(Goal):
+            yield from islice(search.best_first(goal), 1)
+        for trial in ladder(search.chooser, search.space.budget) if search.has_tiles_enough else ():
+            yield from islice(search.legal([trial], "throughput"), 1)
+
+    return _front(Space(graph, options, device), spread)
+
+
+def _front(space: Space, designs: Callable[["Search"], Iterable[Design]]) -> list[Design]:
+    """Only routing shows that a view needs a kernel. That is a new layer, so the search starts again."""
+    search = Search(space)
+    found = list(designs(search))
+    if search.obstacles and not found:
+        return _front(space.with_kernels_for(search.obstacles), designs)
+    if not found:
+        raise model_too_big(space.parts.layers, space.candidates, space.budget, space.device, search.failures)
+    # Only now is it known which views have kernels, and so can be pinned.
+    read_directives(space.options.directives, space.parts.layers, space.device)
+    return undominated(found)
+
+
+class _Built(NamedTuple):
+    merit: float
+    design: Design
+    trial: Trial
+    crowding: float
+
+
+class Search:
+    def __init__(self, space: Space) -> None:
+        self.space, self._effort = space, EFFORTS[space.options.optlevel]
+        shared = self._effort.candidates // len(set(space.candidates))
+        breadth = min(max(shared, 8), self._effort.candidates // 4)
+        self.chooser = Chooser(space.parts, space.candidates, space.device, breadth)
         self.failures: list[list[Problem]] = []
-        self.low = False
+        self.obstacles: set[Node] = set()
+        """Views that need kernels. Once there is one, no more is built."""
+        self._wirer = Wirer(space.device)
+        self._built: set[tuple[Decisions, bool]] = set()
+        self._most_crowding = USUAL_CROWDING
 
-    def run(self, timer: Timer | None) -> Design:
-        if self.chooser.least_tiles(math.inf, sharing=True) > self.budget:
-            raise model_too_big(self.parts.layers, self.candidates, self.budget, self.device)
-        needs_sharing = self.chooser.least_tiles(math.inf, sharing=False) > self.budget
-        for sharing in [True] if needs_sharing else [True, False] if self.goal == "tiles" else [False, True]:
-            designs = self._legal_designs(sharing)
-            if timer:
-                timed = [replace(each, estimate=timer(each)) for each in islice(designs, _FINALISTS)]
-                designs = iter(sorted(timed, key=self._merit))
-            if best := next(designs, None):
-                return best
-        if last := self._with_fewest_streams():
-            return last
-        raise model_too_big(self.parts.layers, self.candidates, self.budget, self.device, self.failures)
+    @property
+    def has_tiles_enough(self) -> bool:
+        return self.chooser.least_tiles(math.inf, sharing=True) <= self.space.budget
 
-    def _with_fewest_streams(self) -> Design | None:
-        """A long graph may fit only with as few streams as it can have, spread over all the columns."""
-        self.low = True
-        for price in _DEAR_STREAMS:
-            found = self._attempt(Proposal(math.inf, math.inf, Prices(1e-9, price, sharing=True)))
-            if found and not rules.check(found[0].netlist, self.device):
-                return found[0]
-        return None
+    def best_first(self, goal: Goal) -> Iterator[Design]:
+        """The legal designs of the first resort that has any."""
+        if not self.has_tiles_enough:
+            return
+        self._built, self._most_crowding = set(), USUAL_CROWDING
+        for resort in trials(goal, self.chooser, self.space.budget):
+            designs = self.legal(resort, goal)
+            if first := next(designs, None):
+                yield first
+                yield from designs
+                return
 
-    def _candidates(
-        self, layer: Layer, directive: Directive, known: dict[Hashable, Candidates]
-    ) -> Candidates:
-        key = layer.geometry, tuple(directive.split.items())
-        if key not in known:
-            splits = [split for split in layer.splits(self.budget) if self._fits(split)]
-            if not splits:
-                raise layer_too_big(layer, self.budget, self.device)
-            known[key] = Candidates(layer, directive.narrow(splits, layer.name), self.device)
-        return known[key]
-
-    def _fits(self, split: Split) -> bool:
-        device = self.device
-        width, _ = footprint(split.chains, split.length, device.rows, device.columns)
-        return split.tiles <= self.budget and split.memory <= device.tile_bytes and width <= device.columns
-
-    def _merit(self, design: Design) -> float:
-        return merit(self.goal, design.estimate.interval, design.estimate.latency, design.netlist.tiles_used)
-
-    def _legal_designs(self, sharing: bool) -> Iterator[Design]:
+    def legal(self, pending: list[Trial], goal: Goal) -> Iterator[Design]:
         """Best first. The rules are checked last, since that takes longest."""
-        pending = proposals(self.goal, self.chooser, self.budget, sharing)
-        built: list[tuple[Design, Choice, Proposal]] = []
-        rejected = attempts = 0
-        while pending or built:
-            built.sort(key=lambda each: self._merit(each[0]))
-            enough = len(built) >= self.effort.designs or attempts > 4 * self.effort.designs
-            if pending and not (built and (enough or self._merit(built[0][0]) <= pending[0].promise)):
-                proposal = pending.pop(0)
-                attempts += 1
-                if found := self._attempt(proposal):
-                    built.append((*found, proposal))
-                elif attempts > _PATIENCE:
+        built: list[_Built] = []
+        fruitless = rejected = 0
+        while (pending or built) and not self.obstacles:
+            enough = len(built) >= self._effort.designs or fruitless > 3 * self._effort.designs
+            if pending and not (built and (enough or built[0].merit <= pending[0].promise)):
+                outcome = self._try(pending.pop(0), goal)
+                if isinstance(outcome, _Built):
+                    built = sorted([*built, outcome], key=lambda each: each.merit)
+                elif outcome:
+                    pending[:0] = [] if self._lacks_streams_at_any_price(outcome) else [outcome]
+                elif (fruitless := fruitless + 1) > _PATIENCE:
                     pending = pending[3:-1] + pending[-1:]
                 continue
-            design, choice, proposal = built.pop(0)
-            if not (problems := rules.check(design.netlist, self.device, patience=_ROUTER_PATIENCE)):
-                yield design
+            best = built.pop(0)
+            if not (
+                problems := rules.check(best.design.netlist, self.space.device, patience=_ROUTER_PATIENCE)
+            ):
+                yield best.design
                 continue
             self.failures.append(problems)
-            rejected += 1
-            if rejected >= _MOST_REJECTIONS:
+            if (rejected := rejected + 1) == _PATIENCE:
                 built, pending = [], pending[-1:]
-            elif _crowding(choice, self.device) > 0.3 and proposal.limit < math.inf:
-                # Streams are what most often fails to fit, so the same limit gets another try with fewer.
-                self.crowding = min(self.crowding, 0.92 * _crowding(choice, self.device))
-                pending.insert(0, proposal)
-                attempts = 0
+            elif relief := self._uncrowded(best):
+                pending, fruitless = [relief, *pending], 0
 
-    def _attempt(self, proposal: Proposal) -> tuple[Design, Choice] | None:
-        """Moves the prices until tiles and streams both suffice, and builds the choice."""
-        prices, cheap, dear = proposal.prices, 0.0, math.inf
-        for _ in range(_PRICE_STEPS):
-            choice = self.chooser.choose(proposal.limit, prices)
-            crowded = _crowding(choice, self.device) > (1 if proposal.limit == math.inf else self.crowding)
+    def _uncrowded(self, rejected: _Built) -> Trial | None:
+        """Streams are what most often fails to fit. They are spread over more columns, and then cut."""
+        trial = rejected.trial
+        if not trial.low and 2 * rejected.design.netlist.tiles_used <= self.space.device.tiles:
+            return replace(trial, low=True)
+        if rejected.crowding <= USUAL_CROWDING / 2 or trial.limit == math.inf:
+            return None
+        self._most_crowding = min(self._most_crowding, less_crowded(rejected.crowding))
+        return trial.afresh()
+
+    def _try(self, trial: Trial, goal: Goal) -> _Built | Trial | None:
+        """A design, or else the trial that might mend what this one lacked."""
+        space = self.space
+        for rounds_left in reversed(range(_ROUTER_ROUNDS)):
+            choice = self.chooser.choose(trial.limit, trial.prices)
+            crowding = _crowding(choice, space.device)
+            if crowding > (1 if trial.limit == math.inf else self._most_crowding):
+                what = f"{choice.streams_up} streams go up into the cores and {choice.streams_down} come down"
+                self.failures.append([Problem(what)])
+                return None if choice.tiles > space.budget else trial.repriced(lacks_streams=True)
             try:
-                if not crowded:
-                    return (design, choice) if (design := self._build(choice)) else None
-                cheap = prices.stream
-                raise DoesNotFit(
-                    f"{choice.streams_up} streams go up into the cores and {choice.streams_down} come down"
-                )
-            except Unroutable as error:
-                self._learn(error, choice)
-                continue
+                wiring = self._wire(choice)
+                is_dearer = self.chooser.learn(choice, wiring)
+                self._note_unreachable(wiring)
+                if self.obstacles:
+                    return None
+                if not wiring.unreachable and not (is_dearer and rounds_left):
+                    design = self._build(choice, wiring, trial, goal)
+                    return _Built(merit_of(goal, design), design, trial, crowding) if design else None
             except DoesNotFit as error:
                 self.failures.append([Problem(str(error))])
-            if crowded and choice.tiles > self.budget:
-                return None
-            dear = dear if crowded else prices.stream
-            stream = 5 * cheap if dear == math.inf else math.sqrt(cheap * dear) or dear / 10
-            if dear < 1.2 * cheap or stream < 1e-4:
-                return None
-            prices = replace(prices, stream=stream, cycle=prices.cycle if crowded else prices.cycle / 4)
+                return trial.repriced(lacks_streams=False)
         return None
 
-    def _build(self, choice: Choice) -> Design | None:
-        if choice.tiles > self.budget:
-            raise DoesNotFit(f"it needs {math.ceil(choice.tiles)} tiles")
-        splits = [each.splits[pick] for each, pick in zip(self.candidates, choice.picks, strict=True)]
-        if not choice.sharing and not could_fit(splits, self.device):
-            raise DoesNotFit("its blocks of tiles cannot be packed onto the array")
-        if (choice.picks, choice.sharing) in self.tried and not choice.sharing:
-            return None
-        wiring = wire(self.parts, splits, self.device)
-        self.tried.add((choice.picks, choice.sharing))
-        limit = (
-            math.inf if self.goal == "latency" else choice.limit if choice.sharing else wiring.slowest_layer
-        )
-        parts, splits, firsts = fuse(wiring, limit, self.pinned)
-        pinned = {layer: self.pinned[first] for layer, first in enumerate(firsts) if first in self.pinned}
-        if len(parts.layers) < len(self.parts.layers):
-            wiring = wire(parts, splits, self.device)
-        groups = shared_tiles(wiring, limit, pinned) if choice.sharing else [[n] for n in range(len(splits))]
-        if (tiles := sum(splits[group[0]].tiles for group in groups)) > self.budget:
-            raise DoesNotFit(f"it needs {tiles} tiles")
-        floorplan = plan_floor(wiring, groups, pinned, self.effort.nodes, low=self.low)
-        if floorplan is None:
-            around = " around those that the directives pin" if self.pinned else ""
-            raise DoesNotFit(f"its blocks of tiles cannot be packed onto the array{around}")
-        figures = estimate(wiring, groups, in_memory(wiring, floorplan.tiles))
-        if self.goal == "throughput" and _lengthen_short_cuts(wiring, figures):
-            figures = estimate(wiring, groups, in_memory(wiring, floorplan.tiles))
-        return finish(wiring, floorplan, figures)
+    def _lacks_streams_at_any_price(self, trial: Trial) -> bool:
+        """This is quick to see, and so does not use up the search's patience."""
+        if trial.too_dear < math.inf or trial.limit == math.inf:
+            return False
+        choice = self.chooser.choose(trial.limit, replace(trial.prices, stream=self.space.budget))
+        return _crowding(choice, self.space.device) > self._most_crowding
 
-    def _learn(self, error: Unroutable, choice: Choice) -> None:
-        """Give a kernel to each view that is in the way, or else rule the splits out."""
-        layers, sources = self.parts.layers, self.parts.sources
-        views = {view for layer, operand in error.reasons if (view := _obstacle(sources[layer][operand]))}
-        if views - self.copied:
-            raise _NeedsKernels(views)
-        for layer, _ in error.reasons:
-            self.chooser.ban(layer, choice.picks)
-        self.failures.append(
-            [
-                Problem(f"its input cannot reach it: {why}", "", layers[n].name)
-                for (n, _), why in error.reasons.items()
-            ]
+    def _wire(self, choice: Choice) -> Wiring:
+        """Raises DoesNotFit, where that can be seen before any kernel is made."""
+        space = self.space
+        if choice.tiles > space.budget:
+            raise DoesNotFit(f"it needs {math.ceil(choice.tiles)} tiles")
+        options = [each.options[pick] for each, pick in zip(space.candidates, choice.picks, strict=True)]
+        splits = [option.split for option in options]
+        if not choice.sharing and not could_fit(splits, space.device):
+            raise DoesNotFit("its blocks of tiles cannot be packed onto the array")
+        layers = tuple(space.parts.offers(n)[option.offer] for n, option in enumerate(options))
+        return self._wirer.wire(replace(space.parts, layers=layers), splits)
+
+    def _note_unreachable(self, wiring: Wiring) -> None:
+        self.obstacles |= self.space.obstacles(wiring)
+        if reasons := wiring.unreachable.items():
+            names = [layer.name for layer in wiring.parts.layers]
+            self.failures.append(
+                [Problem(f"its input cannot reach it: {why}", "", names[n]) for (n, _), why in reasons]
+            )
+
+    def _build(self, choice: Choice, wiring: Wiring, trial: Trial, goal: Goal) -> Design | None:
+        """None if it has been built before. Raises DoesNotFit."""
+        space = self.space
+        limit = math.inf if goal == "latency" else trial.limit if choice.sharing else wiring.slowest_layer
+        options = (each.options[pick] for each, pick in zip(space.candidates, choice.picks, strict=True))
+        decisions = Decisions(
+            release=RELEASE,
+            halved=space.halved,
+            copied=tuple(sorted(map(space.graph.index.__getitem__, space.copied))),
+            splits=tuple((option.offer, option.number) for option in options),
+            fused_cycles=None if limit == math.inf else float(limit),
+            sharing=choice.sharing,
         )
+        if (decisions, trial.low) in self._built:
+            return None
+        self._built.add((decisions, trial.low))
+        unplaced = grouped(space, wiring, decisions)
+        if (floorplan := plan_floor(*unplaced, self._effort.nodes, low=trial.low)) is None:
+            around = " around those that the directives pin" if space.pinned else ""
+            raise DoesNotFit(f"its blocks of tiles cannot be packed onto the array{around}")
+        return placed(space, unplaced, floorplan, decisions)
 
 
 def _crowding(choice: Choice, device: Device) -> float:
     """The share that it takes of the streams below the cores, in the fuller direction."""
-    return (
-        max(choice.streams_up / device.switch.north, choice.streams_down / device.switch.south)
-        / device.columns
-    )
-
-
-def _lengthen_short_cuts(wiring: Wiring, figures: Estimate) -> bool:
-    """A residual that waits for a long branch would stall its maker, unless its route holds more calls."""
-    pace = 1.05 * wiring.slowest_layer
-    changed = False
-    for (layer, operand), cycles in figures.held.items():
-        hops = math.ceil(cycles / (2 * pace))
-        others = [other for (n, _), other in figures.held.items() if n == layer]
-        if 2 * hops > calls_held(wiring.routes[layer, operand]) and cycles > min(others):
-            try:
-                wiring.route(layer, operand, delays=min(hops - 1, 6))
-                changed = True
-            except Unreachable:
-                pass
-    return changed
-
-
-def _obstacle(source: Source) -> Node | None:
-    """The view most likely to defeat a DMA: one that works within the last axis, where words are."""
-
-    def disturbance(view: Node) -> int:
-        match view.op:
-            case ops.Cast():
-                return 0
-            case ops.Transpose(order) if order[-1] != view.rank - 1:
-                return 4
-            case ops.Pad(_, fill) if fill:
-                return 4
-            case ops.Slice(_, steps) if min(steps) < 0 or steps[-1] > 1:
-                return 4
-        within = view.shape[-1:] != view.inputs[0].shape[-1:]
-        return 1 + within + (within and not isinstance(view.op, ops.Reshape))
-
-    inner = [view for part in source.parts if (view := _obstacle(part)) and disturbance(view) == 4]
-    views: Sequence[Node] = [*source.views, *inner, *[source.base] * bool(source.parts)]
-    worst = int(np.argmax([disturbance(view) for view in views])) if views else 0
-    return views[worst] if views and disturbance(views[worst]) else None
+    switch = device.switch
+    return max(choice.streams_up / switch.north, choice.streams_down / switch.south) / device.columns

@@ -62,7 +62,7 @@ def model_too_big(
 
 def _weight_bytes(layers: Sequence[Layer]) -> int:
     operands = (value for layer in layers for node in layer.nodes for value in node.inputs)
-    return sum(value.type.nbytes for value in operands if value.constant is not None)
+    return sum(value.type.nbytes for value in operands if value.is_constant)
 
 
 def _remedies(layers: Sequence[Layer], first: str) -> str:

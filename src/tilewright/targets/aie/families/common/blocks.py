@@ -17,15 +17,18 @@ from tilewright.targets.aie.model.access import AccessPattern, Loop
 from tilewright.targets.aie.model.layer import (
     ALIGNMENT,
     C_TYPES,
-    CALL_CYCLES,
+    LOOP_CYCLES,
     STACK_BYTES,
+    START_CYCLES,
     Constant,
     Firing,
     Kernel,
     Layer,
     Split,
     TypeName,
+    Work,
     Write,
+    scaled,
     shares,
 )
 
@@ -60,7 +63,6 @@ class Needs(NamedTuple):
 
     reads: tuple[int, ...]
     resident: int = 0
-    cycles: float = 0
 
 
 class Compiled(NamedTuple):
@@ -93,6 +95,10 @@ class BlockLayer(Layer):
     def block_kernel(self, block: Block, pattern: AccessPattern, tables: "Tables") -> Kernel:
         """`pattern` is the result's."""
 
+    def block_work(self, block: Block) -> Work:
+        """Of one firing, apart from its formula."""
+        return {}
+
     def widths(self, width: int) -> Sequence[int]:
         """The padded widths to try for a share of the last axis."""
         return [round_up(width, LANES)]
@@ -102,7 +108,8 @@ class BlockLayer(Layer):
         block = Block(0, 1, LANES, 1)
         types = tuple((node.shape, node.dtype) for node in (*self.inputs, self.output))
         constants = tuple(self.shape_of(item.data.shape) for item in self.formula.constants)
-        return type(self), self.shape, types, constants, self._compile(block).text, self.needs(block)
+        work = tuple(self.block_work(block).items())
+        return type(self), self.shape, types, constants, self._compile(block).text, self.needs(block), work
 
     def shape_of(self, shape: Shape) -> Shape:
         """An operand's shape over the merged axes."""
@@ -120,6 +127,26 @@ class BlockLayer(Layer):
                     for copies, block in self._blocks(cut, width, tiles // chains):
                         if needs := self.needs(block):
                             yield self._split(copies, chains, block, needs)
+
+    def work(self, split: Split) -> Work:
+        assert isinstance(split, BlockSplit)
+        *outer, width = self.loop_extents(split.block)
+        rows, formula = math.prod(outer), self.formula
+        vectors, loops = rows * width / LANES, rows * (width > LANES)
+        beyond = self.shape[-1] % split.block.width or self.shape[split.block.cut] % split.block.rows
+        around = {
+            "formula: start": START_CYCLES,
+            "formula: depth": formula.size / 2,
+            "formula: constants": len(formula.constants),
+            "formula: vectors": vectors,
+            "formula: stores": vectors * self.output.dtype.itemsize / 4,
+            "formula: loads": vectors * sum(x.dtype.itemsize for x in formula.reads) / 4,
+            "formula: loads of constants": vectors * sum(x.data.size > 1 for x in formula.constants) / 2,
+            "formula: edges": vectors * bool(beyond and self.output.dtype.is_float),
+            "formula: loops": loops * LOOP_CYCLES / 2,
+            "formula: depth of loops": loops * formula.size / 4,
+        }
+        return around | scaled(formula.work, vectors) | self.block_work(split.block)
 
     def kernel(self, split: Split, copy: int, chain: int, position: int) -> Kernel:
         assert isinstance(split, BlockSplit)
@@ -185,7 +212,6 @@ class BlockLayer(Layer):
             copies=copies,
             chains=chains,
             firings=math.prod(self.shape[: block.cut]) * block.iterations,
-            cycles=round(CALL_CYCLES + 20 + needs.cycles + self.formula.cycles * elements / LANES),
             reads=needs.reads,
             writes=(elements * self.output.dtype.itemsize,),
             resident=needs.resident + 4 * self._compile(block).words + table_bytes,

@@ -8,6 +8,7 @@ import numpy as np
 
 from tilewright.errors import Refusal
 from tilewright.ir import Array, DType, Graph, Node, Rounding, ops
+from tilewright.ir.parameter import values_of
 from tilewright.targets.aie.model.layer import Constant, Expression, TemplateArgument, TypeName
 
 ROUNDING_MODES = {
@@ -81,8 +82,8 @@ class Epilogue:
         return self.has_bias, tuple(self.parameters.items())
 
     @cached_property
-    def cycles(self) -> float:
-        """For each 32 results, on the busiest slot."""
+    def size(self) -> int:
+        """The instructions for 32 results, on the busiest slot."""
         wide = self.tag == "acc64"
         moves = sum(bool(self.parameters[name]) for name in ("kZeroPoint", "kLow", "kHigh"))
         moves *= max(1, self._work.itemsize // 2)
@@ -93,16 +94,22 @@ class Epilogue:
         extra = 2 * (self.offsets is not None) + 6 * bool(self.parameters["kWide"])
         return max(moves + 2 + extra, stores + 2, multiplies) + 1
 
+    @cached_property
+    def kind(self) -> str:
+        """Which code finishes the sums, as a name for its work."""
+        if self.multipliers is None:
+            return f"{self.tag} sums"
+        return f"{self.tag} sums scaled by {self.multipliers.dtype}"
+
     def bias(self, first: int, count: int, group: int) -> Constant | None:
         """For `count` channels from `first`, in groups of `group`."""
         if not self.has_bias:
             return None
-        values = self.nodes[0].inputs[2].constant
-        assert values is not None
+        values = self.nodes[0].inputs[2]
         dtype = DType.F32 if self.tag == "accfloat" else DType.I32
 
         def pack() -> Array:
-            return _in_lanes(dtype.store(values), first, count, group).ravel()
+            return _in_lanes(dtype.store(values_of(values)), first, count, group).ravel()
 
         return Constant("bias", dtype, count // group * _GROUP_LANES, pack, duty=0.1)
 

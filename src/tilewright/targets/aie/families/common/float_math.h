@@ -107,7 +107,9 @@ TW_ALWAYS inline Floats halved(const Floats& x) { return from_bits(aie::sub(bits
 
 // What a root or a logarithm gives for zero and for a negative number.
 TW_ALWAYS inline Floats unless_not_positive(const Floats& result, const Floats& x, int32 bits_at_zero) {
-    const Floats checked = aie::select(result, from_bits(all(kNanBits)), aie::lt(bits(x), all(0)));
+    // Read as unsigned, the bits of negative numbers and of NaN are all above those of infinity.
+    const auto is_undefined = aie::gt(x.cast_to<uint32>(), aie::broadcast<uint32, 16>(kInfinityBits));
+    const Floats checked = aie::select(result, from_bits(all(kNanBits)), is_undefined);
     return aie::select(checked, from_bits(all(bits_at_zero)), is_below(math::abs(x), 0x1p-126f));
 }
 

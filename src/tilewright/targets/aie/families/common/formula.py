@@ -1,5 +1,6 @@
 """A chain of elementwise nodes as a type of `formula.h`, with the constants that it needs."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,8 +11,9 @@ from tilewright.hardware.aie.devices import Device
 from tilewright.hardware.aie.timing.stack import FRAME_BYTES, LOOK_UP_BYTES
 from tilewright.ir import Array, DType, Graph, Node, Overflow, ops
 from tilewright.ir.ops import Fn, integer
+from tilewright.ir.parameter import values_of
 from tilewright.targets.aie.families.common.epilogue import ROUNDING_MODES
-from tilewright.targets.aie.model.layer import C_TYPES
+from tilewright.targets.aie.model.layer import C_TYPES, Work
 
 OPS = (
     ops.Elementwise,
@@ -28,10 +30,10 @@ OPS = (
 MOST_READS = 2
 """A tile has two DMA channels in."""
 
-_MOST_CYCLES = 260
+_MOST_SIZE = 260
 """Bounds the straight-line code of one formula, so that it stays well inside the program memory."""
 _VECTOR_BYTES = 64
-_SPILL_BYTES_PER_CYCLE = 4
+_SPILL_BYTES_PER_INSTRUCTION = 4
 """The model spills under 2. It does not see the parts into which each FP32 coefficient is split."""
 
 _ON_INTEGERS = {
@@ -47,15 +49,15 @@ _ON_INTEGERS = {
     Fn.LESS_EQUAL,
     Fn.WHERE,
 }
-_FLOAT_CYCLES = {
+_FLOAT_SIZES = {
     Fn.MUL: 18, Fn.PRELU: 21, Fn.SIGN: 5, Fn.ROUND: 8, Fn.FLOOR: 14, Fn.CEIL: 16, Fn.RECIPROCAL: 40,
     Fn.DIV: 58, Fn.EXP: 50, Fn.SQRT: 70, Fn.RSQRT: 64, Fn.SIN: 70, Fn.COS: 70, Fn.SIGMOID: 90, Fn.SILU: 96,
     Fn.LOG: 110, Fn.GELU_TANH: 120, Fn.TANH: 130, Fn.SOFTPLUS: 150, Fn.GELU: 150, Fn.ERF: 170, Fn.POW: 200,
     Fn.EQUAL: 9, Fn.LESS: 9, Fn.LESS_EQUAL: 9,
 }  # fmt: skip
-"""For 16 lanes of float. The same functions of bfloat16 take about two thirds of it."""
+"""Instructions for 16 lanes of float. The same functions of bfloat16 take about two thirds of it."""
 _EXACT = {Fn.DIV: ("ExactDiv", 98), Fn.SQRT: ("ExactSqrt", 112), Fn.POW: ("ExactPow", 290)}
-"""The steps and the cycles of the forms that get a whole result right to the last bit of a float."""
+"""The steps and the sizes of the forms that get a whole result right to the last bit of a float."""
 _MODEST = 2.0**63
 """Floats below this multiply with no guard against overflow; see `product.h`."""
 _WITHIN_ONE = {Fn.SIGMOID, Fn.TANH, Fn.ERF, Fn.SIN, Fn.COS, Fn.SIGN}
@@ -96,7 +98,10 @@ class Step:
 
     template: str
     arguments: tuple["Argument", ...] = ()
-    cycles: float = 0
+    size: float = 0
+    """About how many instructions it takes for 16 lanes."""
+    kind: str = ""
+    """A name for its work, where the template's is not enough."""
 
     def descendants(self) -> Iterator["Argument"]:
         yield self
@@ -138,14 +143,23 @@ class Formula:
         return tuple(item for item in self.root.descendants() if isinstance(item, Table))
 
     @cached_property
-    def cycles(self) -> float:
+    def size(self) -> float:
         """For 16 elements."""
-        return sum(item.cycles for item in self.root.descendants() if isinstance(item, Step))
+        return sum(item.size for item in self.root.descendants() if isinstance(item, Step))
+
+    @cached_property
+    def work(self) -> Work:
+        """For 16 elements."""
+        work: Work = defaultdict(float)
+        for item in self.root.descendants():
+            if isinstance(item, Step) and item.size:
+                work[f"step: {item.kind or item.template}"] += item.size
+        return dict(work)
 
     @cached_property
     def stack_bytes(self) -> int:
         """Twice the likely spills: a vector for each constant, and long functions' coefficients."""
-        spills = _VECTOR_BYTES * len(self.constants) + _SPILL_BYTES_PER_CYCLE * round(self.cycles)
+        spills = _VECTOR_BYTES * len(self.constants) + _SPILL_BYTES_PER_INSTRUCTION * round(self.size)
         return FRAME_BYTES + LOOK_UP_BYTES * len(self.tables) + 2 * spills
 
     def _extended(self, graph: Graph, most_reads: int) -> "Formula":
@@ -157,7 +171,7 @@ class Formula:
             longer = Formula((*formula.nodes, user), step)
             by_channel = all(item.data.size == (1, *item.data.shape)[-1] for item in longer.constants)
             fits = len(longer.reads) <= most_reads and len(longer.tables) <= 1
-            if not (fits and longer.cycles <= _MOST_CYCLES and (most_reads or by_channel)):
+            if not (fits and longer.size <= _MOST_SIZE and (most_reads or by_channel)):
                 break
             formula = longer
         return formula
@@ -169,7 +183,7 @@ def _next_in_chain(node: Node, graph: Graph) -> Node | None:
     if user is None or (node.name and node.quant) or user.shape != node.shape or _is_for_port(user, graph):
         return None
     # Only the latest operand's chain may go on, or two layers would claim the user.
-    variables = sorted((x for x in user.inputs if x.constant is None), key=graph.index.__getitem__)
+    variables = sorted((x for x in user.inputs if not x.is_constant), key=graph.index.__getitem__)
     return user if variables[-1] is node and node not in variables[:-1] else None
 
 
@@ -196,8 +210,8 @@ def _meets_a_jump(node: Node, graph: Graph) -> bool:
 
 def _is_modest(node: Node) -> bool:
     """Whether a float is sure to be below `_MODEST` in magnitude, or NaN."""
-    if node.constant is not None:
-        return bool((np.abs(node.constant) < _MODEST).all())
+    if node.is_constant:
+        return all(abs(bound) < _MODEST for bound in node.extremes)
     match node.op:
         case ops.Reshape() | ops.Transpose() | ops.Slice() | ops.Broadcast():
             return _is_modest(node.inputs[0])
@@ -220,17 +234,17 @@ def _step(node: Node, graph: Graph, computed: dict[Node, Step]) -> Step | None:
         x.dtype not in C_TYPES or x.dtype is DType.U32 for x in (node, *node.inputs)
     ):
         return None
-    operands = [computed.get(x) or (x if x.constant is None else Values(x.constant)) for x in node.inputs]
+    operands = [computed.get(x) or (Values(values_of(x)) if x.is_constant else x) for x in node.inputs]
     result = C_TYPES[node.dtype]
     match op:
         case ops.Elementwise(fn) if fn in _EXACT and node.dtype is DType.F32 and _meets_a_jump(node, graph):
-            return _apply(_EXACT[fn][0], *operands, cycles=_EXACT[fn][1])
+            return _apply(_EXACT[fn][0], *operands, size=_EXACT[fn][1])
         case ops.Elementwise(Fn.MUL) if node.dtype is DType.F32:
             return _product(*operands, is_modest=all(map(_is_modest, node.inputs)))
         case ops.Elementwise(fn):
             return _function(fn, node.inputs[-1].dtype, operands)
         case ops.Broadcast():
-            return _apply(Step("Convert", (result,)), operands[0], cycles=2)
+            return _apply(Step("Convert", (result,)), operands[0], size=2)
         case ops.Cast():
             return _cast(op, node.inputs[0].dtype, operands[0])
         case ops.Quantize():
@@ -239,15 +253,13 @@ def _step(node: Node, graph: Graph, computed: dict[Node, Step]) -> Step | None:
             return _dequantize(node, operands[0])
         case integer.Requantize():
             words = Scalars((*confinement(op.zero_point, op.low, op.high), op.shift, op.offset_shift))
-            cycles = max(
-                4 + (node.dtype.itemsize == 2), sum(x.dtype.itemsize // 2 for x in node.inputs[2::2])
-            )
+            size = max(4 + (node.dtype.itemsize == 2), sum(x.dtype.itemsize // 2 for x in node.inputs[2::2]))
             return Step(
-                "Requantize", (result, ROUNDING_MODES[op.quant.rounding].text, words, *operands), cycles
+                "Requantize", (result, ROUNDING_MODES[op.quant.rounding].text, words, *operands), size
             )
         case integer.Product():
             factors = map(_centered, operands, node.inputs, op.zero_points)
-            return _apply("Product", *factors, cycles=1)
+            return _apply("Product", *factors, size=1)
         case integer.Lookup():
             entries = np.asarray(node.inputs[1].constant).astype(np.int32).astype(np.int16)
             return Step("Lookup", (result, Table(entries), operands[0]), 5)
@@ -261,7 +273,7 @@ def _step(node: Node, graph: Graph, computed: dict[Node, Step]) -> Step | None:
         case integer.Wrap():
             mask = op.quant.high - op.quant.low
             wrap = Step("Wrap", (result, str(op.quant.low), str(mask)))
-            return None if mask & (mask + 1) or mask >= 2**31 else _apply(wrap, operands[0], cycles=5)
+            return None if mask & (mask + 1) or mask >= 2**31 else _apply(wrap, operands[0], size=5)
     return None
 
 
@@ -270,43 +282,47 @@ def confinement(zero_point: int, low: int, high: int) -> tuple[int, int, int]:
     return zero_point, low - zero_point, high - zero_point
 
 
-def _apply(function: str | Step, *operands: Argument, cycles: float) -> Step:
-    return Step("Apply", (Step(function) if isinstance(function, str) else function, *operands), cycles)
+def _apply(function: str | Step, *operands: Argument, size: float, of: str = "") -> Step:
+    """`of` tells apart the types on which a function costs differently."""
+    step = Step(function) if isinstance(function, str) else function
+    return Step("Apply", (step, *operands), size, f"{step.template} {of}".rstrip())
 
 
 def _function(fn: Fn, dtype: DType, operands: Sequence[Argument]) -> Step | None:
     if dtype.is_float:
         known = fn is not Fn.REM and dtype in (DType.BF16, DType.F32)
-        cycles = float(_FLOAT_CYCLES.get(fn, 3))
+        size = float(_FLOAT_SIZES.get(fn, 3))
         if dtype is DType.BF16:
-            cycles = 2 if cycles <= 9 or fn in (Fn.MUL, Fn.PRELU) else 2 * cycles / 3 + 2
+            size = 2 if size <= 9 or fn in (Fn.MUL, Fn.PRELU) else 2 * size / 3 + 2
     else:
-        known, cycles = fn in _ON_INTEGERS, 2
-    return _apply(fn.value.title().replace("_", ""), *operands, cycles=cycles) if known else None
+        known, size = fn in _ON_INTEGERS, 2
+    of = dtype.value if dtype.is_float else "integers"
+    return _apply(fn.value.title().replace("_", ""), *operands, size=size, of=of) if known else None
 
 
 def _product(*factors: Argument, is_modest: bool) -> Step:
-    name, cycles = ("Times", 6) if is_modest else ("Mul", _FLOAT_CYCLES[Fn.MUL])
-    return _apply(name, *factors, cycles=cycles)
+    name, size = ("Times", 6) if is_modest else ("Mul", _FLOAT_SIZES[Fn.MUL])
+    return _apply(name, *factors, size=size)
 
 
 def _clamped(x: Argument, low: Array | float, high: Array | float) -> Step:
-    above = _apply("Max", x, Values(np.asarray(low, np.float32)), cycles=3)
-    return _apply("Min", above, Values(np.asarray(high, np.float32)), cycles=3)
+    above = _apply("Max", x, Values(np.asarray(low, np.float32)), size=3, of="float32")
+    return _apply("Min", above, Values(np.asarray(high, np.float32)), size=3, of="float32")
 
 
 def _convert(x: Argument, source: DType, target: DType) -> Argument:
-    cycles = 1 if source.is_float == target.is_float else 6 if target.is_float else 20
-    return x if source is target else _apply(Step("Convert", (C_TYPES[target],)), x, cycles=cycles)
+    size = 1 if source.is_float == target.is_float else 6 if target.is_float else 20
+    of = " to ".join("floats" if dtype.is_float else "integers" for dtype in (source, target))
+    return x if source is target else _apply(Step("Convert", (C_TYPES[target],)), x, size=size, of=of)
 
 
 def _cast(op: ops.Cast, source: DType, x: Argument) -> Step | None:
     (least, greatest), (low, high) = source.bounds, op.dtype.bounds
     if op.dtype is DType.BOOL:
         equal = _function(Fn.EQUAL, source, [x, Values(source.store(0))])
-        return equal and _apply("Not", equal, cycles=1)
+        return equal and _apply("Not", equal, size=1)
     if op.saturate and source.is_float and op.dtype.is_integer:
-        return _apply(Step("Saturate", (C_TYPES[op.dtype],)), x, cycles=26)
+        return _apply(Step("Saturate", (C_TYPES[op.dtype],)), x, size=26)
     wraps = not source.is_float and not op.dtype.is_float and (least < low or greatest > high)
     if wraps or (op.saturate and not (source.is_float and op.dtype.is_float)):
         return None
@@ -333,13 +349,13 @@ def _quantize(op: ops.Quantize, node: Node, x: Argument) -> Step | None:
         steps = _product(_clamped(x, -limits, limits), inverse, is_modest=True)
     else:
         divisor = Values(scales.astype(np.float32))
-        steps = _apply("Quotient", _clamped(x, -limits, limits), divisor, inverse, cycles=42)
+        steps = _apply("Quotient", _clamped(x, -limits, limits), divisor, inverse, size=42)
     if op.dtype.is_float:
         return _cast(ops.Cast(op.dtype, saturate=True), DType.F32, steps)
     if quant.overflow is Overflow.WRAP or max(-quant.low, quant.high) > 2**20:
         return None
     settings = C_TYPES[op.dtype], ROUNDING_MODES[quant.rounding].text, str(quant.low), str(quant.high)
-    return _apply(Step("Quantize", settings), steps, Values(zero_points.astype(np.int32)), cycles=8)
+    return _apply(Step("Quantize", settings), steps, Values(zero_points.astype(np.int32)), size=8)
 
 
 def _dequantize(node: Node, x: Argument) -> Step:
@@ -347,7 +363,7 @@ def _dequantize(node: Node, x: Argument) -> Step:
     assert codes.quant
     scales, zero_points = codes.quant.arrays(node.rank)
     if codes.dtype.is_integer:
-        x = _apply("Centered", x, Values(zero_points.astype(np.int32)), cycles=2)
+        x = _apply("Centered", x, Values(zero_points.astype(np.int32)), size=2)
     whole = _convert(x, DType.I32 if codes.dtype.is_integer else codes.dtype, DType.F32)
     scaled = _product(whole, Values(scales.astype(np.float32)), is_modest=_is_modest(node))
     real = _convert(scaled, DType.F32, node.dtype)
@@ -357,4 +373,4 @@ def _dequantize(node: Node, x: Argument) -> Step:
 
 def _centered(x: Argument, codes: Node, zero_point: int) -> Step:
     wide = np.int16 if codes.dtype.itemsize == 1 else np.int32
-    return _apply("Centered", x, Values(np.array(zero_point, wide)), cycles=1)
+    return _apply("Centered", x, Values(np.array(zero_point, wide)), size=1)

@@ -14,6 +14,11 @@ def mmul_shapes(device: Device, left: DType, right: DType | str, sums: DType) ->
     return [mmul for mmul in found if sums is not DType.I64 or mmul.tag == "acc64"]
 
 
+def accumulation_delay(mmul: Mmul) -> int:
+    """The cycles before the multiplier can add to the same sums again."""
+    return 4 if mmul.tag == "accfloat" else 2
+
+
 def no_mmul(device: Device, node: Node) -> Refusal:
     """For a sum of products that has no shape."""
     left, right = (x.dtype.value for x in node.inputs[:2])

@@ -20,12 +20,15 @@ from tilewright.targets.aie.model.access import AccessPattern, Loop
 from tilewright.targets.aie.model.layer import (
     ALIGNMENT,
     BUFFER_GRAIN,
+    LOOP_CYCLES,
+    START_CYCLES,
     Argument,
     Constant,
     Firing,
     Scratch,
     Split,
     TemplateArgument,
+    Work,
     shares,
 )
 
@@ -153,12 +156,18 @@ class Patch:
         beyond = ALIGNMENT + self.image.across.stride * self.pixel
         return round_up(self._lead + planes * self._frame_rows * self._pitch + beyond, ALIGNMENT)
 
-    def frame_cycles(self, planes: int, device: Device) -> int:
+    def frame_work(self, planes: int, device: Device) -> Work:
         if not self.is_framed:
-            return 0
-        chunks = planes * self._pitch // self._chunk
-        each = ceil_div(self._chunk, device.load_bytes) + bool(self.given[1] * self.pixel % self._chunk)
-        return 20 + chunks * (self._frame_rows * each + 12 * (self._frame_rows > 9))
+            return {}
+        columns = self._pitch // self._chunk
+        chunks = planes * columns * self._frame_rows
+        return {
+            "frame: start": START_CYCLES,
+            "frame: columns": columns * LOOP_CYCLES,
+            "frame: columns of a plane": planes * columns * LOOP_CYCLES,
+            "frame: stores": chunks * ceil_div(self._chunk, device.load_bytes),
+            "frame: unaligned loads": chunks * bool(self.given[1] * self.pixel % self._chunk),
+        }
 
     def code_bytes(self, per_tap: int, finish: int, *, is_unrolled: bool = False) -> int:
         """From counts of instructions. A pipelined loop holds each of them three times."""

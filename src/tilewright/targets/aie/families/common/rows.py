@@ -7,7 +7,7 @@ from tilewright.hardware.aie.devices import Device
 from tilewright.ir import DType, Node
 from tilewright.targets.aie.families.common.blocks import LANES, Block, BlockLayer
 from tilewright.targets.aie.families.common.formula import Formula
-from tilewright.targets.aie.model.layer import Layer, TemplateArgument
+from tilewright.targets.aie.model.layer import Layer, TemplateArgument, Work
 
 FLOATS = (DType.BF16, DType.F32)
 
@@ -33,9 +33,14 @@ class RowLayer(BlockLayer):
     def block_bytes(self, block: Block) -> int:
         return block.rows * block.width * self.operand.dtype.itemsize
 
-    def cycles(self, block: Block, *, per_group: float, per_row: float, per_vector: float) -> float:
-        vectors = math.ceil(self.count / LANES)
-        return block.rows * (per_group / self.group(block) + per_row + per_vector * vectors)
+    def row_work(
+        self, block: Block, name: str, *, per_group: float, per_row: float, per_vector: float
+    ) -> Work:
+        return {
+            f"{name}: groups": per_group * block.rows / self.group(block),
+            f"{name}: rows": per_row * block.rows,
+            f"{name}: vectors": per_vector * block.rows * math.ceil(self.count / LANES),
+        }
 
 
 def fitting(layer: RowLayer) -> Layer:

@@ -15,10 +15,11 @@ from tilewright.counting import ceil_div, round_up
 from tilewright.errors import Refusal
 from tilewright.hardware.aie.devices import Device
 from tilewright.hardware.aie.mmul import Mmul
-from tilewright.hardware.aie.timing.constants import CALIBRATED, UNROLLED_TRIPS
+from tilewright.hardware.aie.timing.constants import UNROLLED_TRIPS
 from tilewright.ir import Array, Graph, Node, ops
+from tilewright.ir.parameter import values_of
 from tilewright.targets.aie.families.common.epilogue import Epilogue
-from tilewright.targets.aie.families.common.mmul import mmul_shapes, no_mmul
+from tilewright.targets.aie.families.common.mmul import accumulation_delay, mmul_shapes, no_mmul
 from tilewright.targets.aie.families.common.planes import (
     Image,
     Patch,
@@ -29,9 +30,10 @@ from tilewright.targets.aie.families.common.planes import (
     whole_patch,
 )
 from tilewright.targets.aie.model.layer import (
-    CALL_CYCLES,
     CHANNEL_GRAIN,
+    LOOP_CYCLES,
     RESERVED_BYTES,
+    START_CYCLES,
     CascadeIn,
     CascadeOut,
     Constant,
@@ -41,7 +43,9 @@ from tilewright.targets.aie.model.layer import (
     Split,
     TemplateArgument,
     TypeName,
+    Work,
     Write,
+    scaled,
     shares,
 )
 
@@ -54,7 +58,7 @@ _LEAST_CASCADE_STEPS = 32
 def claim(node: Node, graph: Graph, device: Device) -> Layer | None:
     op, (x, weights, *_) = node.op, node.inputs
     assert isinstance(op, ops.Conv) and not op.input_dilations
-    if any(operand.constant is None for operand in node.inputs[1:]):
+    if any(not operand.is_constant for operand in node.inputs[1:]):
         raise Refusal("its weights or its bias are computed at run time", "Make them constants.")
     image = Image.of(node, op.window)
     shapes = mmul_shapes(device, x.dtype, weights.dtype, node.dtype)
@@ -200,13 +204,11 @@ class Convolution(Layer):
     def _split(self, channels: tuple[tuple[_Share, ...], ...], resident: int, patch: Patch) -> PatchSplit:
         share, length = channels[0][0], len(channels[0])
         width = share.results * self._mmul.n
-        work = self._cycles(share, patch, length > 1) + patch.frame_cycles(share.planes, self.device)
         return ConvSplit(
             copies=patch.copies,
             chains=len(channels),
             length=length,
             firings=patch.firings,
-            cycles=CALL_CYCLES + work,
             reads=(patch.read_bytes(share.planes),),
             writes=(patch.results * width * self.output.dtype.itemsize,),
             resident=resident + patch.frame_bytes(share.planes),
@@ -218,25 +220,38 @@ class Convolution(Layer):
 
     def _code(self, share: _Share, patch: Patch) -> int:
         blocks = self._block_rows(share, patch) * share.block_columns
-        finish = self._mmul.m * self._mmul.n / 32 * (2 * self._epilogue.cycles + 4)
+        finish = self._mmul.m * self._mmul.n / 32 * (2 * self._epilogue.size + 4)
         return patch.code_bytes(blocks * (self._mmul.cycles + 4), round(blocks * finish))
 
-    def _cycles(self, share: _Share, patch: Patch, cascaded: bool) -> int:
-        """On the busiest of the multiplier, the load slots, the banks and the shuffles."""
+    def work(self, split: Split) -> Work:
+        assert isinstance(split, ConvSplit)
+        share, patch = split.channels[0][0], split.patch
         mmul, image, port = self._mmul, self._image, self.device.load_bytes
         rows, columns, stride = self._block_rows(share, patch), share.block_columns, image.across.stride
         a = rows * (ceil_div(mmul.m * patch.pixel * stride, port) + (patch.pixel < port))
         b = columns * ceil_div(mmul.k * mmul.n * self._weights.dtype.itemsize, port)
-        moves = rows * (stride if stride <= 2 else 2 * mmul.m) + rows * (mmul.cycles > 1)
-        wait = 4 if mmul.tag == "accfloat" else 2
-        step = max(rows * columns * mmul.cycles, wait, a, b, moves)
-        vectors = rows * columns * mmul.m * mmul.n / 32
-        finish = vectors * (self._epilogue.cycles + 1 + 4 * bool(patch.columns.size % mmul.m))
-        loops = share.depth * image.taps // image.taps_together > UNROLLED_TRIPS
-        block = (
-            share.depth * image.taps * step + finish + loops * CALIBRATED.loop + cascaded * (14 + 2 * vectors)
-        )
-        return round(len(share.starts) * ceil_div(patch.runs, rows) * block)
+        shuffles = rows * (stride if stride <= 2 else 2 * mmul.m) + rows * (mmul.cycles > 1)
+        multiplies = max(rows * columns * mmul.cycles, accumulation_delay(mmul))
+        taps, vectors = share.depth * image.taps, rows * columns * mmul.m * mmul.n / 32
+        passes = taps // image.taps_together
+        block = {
+            f"conv: {self.precision} multiplies": taps * multiplies,
+            "conv: loads beyond the multiplies": taps * max(0, max(a, b) - multiplies),
+            "conv: shuffles beyond both": taps * max(0, shuffles - max(a, b, multiplies)),
+            "conv: loads": taps * (a + b) / 32,
+            "conv: shuffles": taps * shuffles / 16,
+            f"conv: {self._epilogue.kind}": vectors * self._epilogue.size,
+            "conv: stores": vectors,
+            "conv: merged stores": 4 * vectors * bool(patch.columns.size % mmul.m),
+            "conv: blocks": 2,
+            "conv: loops": LOOP_CYCLES * (passes > 1) / 2,
+            "conv: long loops": LOOP_CYCLES * (passes > UNROLLED_TRIPS) / 2,
+            "conv: cascade reads": (split.length > 1) * (LOOP_CYCLES + 2 * vectors),
+        }
+        groups = len(share.starts)
+        once = {"conv: start": START_CYCLES, "conv: groups of channels": groups * LOOP_CYCLES}
+        work = scaled(block, groups * ceil_div(patch.runs, rows))
+        return work | once | patch.frame_work(share.planes, self.device)
 
     def kernel(self, split: Split, copy: int, chain: int, position: int) -> Kernel:
         assert isinstance(split, ConvSplit)
@@ -271,10 +286,13 @@ class Convolution(Layer):
             "conv", parameters | epilogue.parameters, (*arguments, epilogue.table(*outputs), written)
         )
 
+    @cached_property
+    def _weight_values(self) -> Array:
+        return values_of(self._weights)
+
     def _pack(self, share: _Share) -> Array:
         k, n, taps, columns = self._mmul.k, self._mmul.n, self._image.taps, share.block_columns
-        values = self._weights.constant
-        assert values is not None
+        values = self._weight_values
         depth, outputs = values.shape[-2:]
         values = values.reshape(taps, depth, outputs)
         groups = []

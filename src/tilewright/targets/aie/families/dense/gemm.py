@@ -12,23 +12,25 @@ from math import prod
 from tilewright.counting import ceil_div, round_up
 from tilewright.hardware.aie.devices import Device
 from tilewright.hardware.aie.mmul import Mmul
-from tilewright.hardware.aie.timing.constants import CALIBRATED
 from tilewright.ir import Graph, Node, ops
 from tilewright.targets.aie.families.common.epilogue import Epilogue
 from tilewright.targets.aie.families.common.mmul import mmul_shapes
 from tilewright.targets.aie.families.dense.layer import tile_parameters, unconverted
+from tilewright.targets.aie.families.dense.work import Product
 from tilewright.targets.aie.model.access import AccessPattern, Loop
 from tilewright.targets.aie.model.layer import (
     ALIGNMENT,
-    CALL_CYCLES,
     RESERVED_BYTES,
+    START_CYCLES,
     CascadeIn,
     CascadeOut,
     Kernel,
     Layer,
     Read,
     Split,
+    Work,
     Write,
+    scaled,
 )
 
 OPS = (ops.MatMul,)
@@ -42,7 +44,7 @@ _MOST_FLAT_STEPS = 32
 def claim(node: Node, graph: Graph, device: Device) -> Layer | None:
     left, right, *bias = node.inputs
     from_host = all(isinstance(unconverted(x).op, ops.Input) for x in (left, right))
-    if not from_host or left is right or any(b.constant is None for b in bias):
+    if not from_host or left is right or any(not b.is_constant for b in bias):
         return None
     shapes = mmul_shapes(device, left.dtype, right.dtype, node.dtype)
     if not shapes or prod(right.shape[:-2]) > 1 or node.type.size * left.shape[-1] < _LEAST_PRODUCTS:
@@ -129,6 +131,18 @@ class Gemm(Layer):
                             if split.column_iterations == 1 or self._is_uniform:
                                 yield split
 
+    def work(self, split: Split) -> Work:
+        assert isinstance(split, GemmSplit)
+        mmul, (left, right), port = split.mmul, self.inputs, self.device.load_bytes
+        loads = (
+            ceil_div(mmul.m * mmul.k * left.dtype.itemsize, port),
+            ceil_div(mmul.k * mmul.n * right.dtype.itemsize, port),
+        )
+        tile = Product(self.precision, mmul, loads, 1, split.depth // mmul.k <= _MOST_FLAT_STEPS)
+        depths = split.depth, round_up(self._depth, mmul.k) - (split.length - 1) * split.depth
+        work = tile.work(depths, split.width, split.length, self._epilogue, self.device)
+        return scaled(work, split.rows / (mmul.m * mmul.block_rows)) | {"dense: start": START_CYCLES}
+
     def kernel(self, split: Split, copy: int, chain: int, position: int) -> Kernel:
         assert isinstance(split, GemmSplit)
         (left, right), mmul, epilogue = self.inputs, split.mmul, self._epilogue
@@ -202,17 +216,11 @@ class Gemm(Layer):
         mmul, (left, right) = self._mmul, (x.dtype.itemsize for x in self.inputs)
         if length > 1 or self._epilogue.multipliers is not None:
             mmul = replace(mmul, block_rows=mmul.in_cascade[0], block_columns=mmul.in_cascade[1])
-        steps, blocks = depth // mmul.k, rows * width // (mmul.m * mmul.n)
-        loads = max(mmul.m * left / mmul.block_columns, mmul.n * right / mmul.block_rows)
-        each = steps * max(mmul.cycles, loads * mmul.k / self.device.load_bytes) + 2
-        each += CALIBRATED.loop * (steps > _MOST_FLAT_STEPS)
-        finish = self._epilogue.cycles * mmul.m * mmul.n / 32
         row_iterations = ceil_div(self._rows, grid_rows * rows)
         return GemmSplit(
             chains=grid_rows * grid_columns,
             length=length,
             firings=row_iterations * ceil_div(self._columns, grid_columns * width),
-            cycles=CALL_CYCLES + round(blocks * max(each, finish)),
             reads=(rows * depth * left, depth * width * right),
             writes=(rows * width * self.output.dtype.itemsize,),
             mmul=mmul,

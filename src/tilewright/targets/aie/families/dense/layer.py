@@ -14,15 +14,16 @@ import numpy as np
 from tilewright.counting import ceil_div, round_up
 from tilewright.hardware.aie.devices import Device
 from tilewright.hardware.aie.mmul import Mmul
-from tilewright.hardware.aie.timing.constants import CALIBRATED, UNROLLED_TRIPS
 from tilewright.ir import Array, DType, Graph, Node, ops
+from tilewright.ir.parameter import is_absent, values_of
 from tilewright.targets.aie.families.common.epilogue import Epilogue
 from tilewright.targets.aie.families.common.mmul import mmul_shapes, no_mmul
+from tilewright.targets.aie.families.dense.work import Product
 from tilewright.targets.aie.model.access import AccessPattern, Loop
 from tilewright.targets.aie.model.layer import (
-    CALL_CYCLES,
     CHANNEL_GRAIN,
     RESERVED_BYTES,
+    START_CYCLES,
     CascadeIn,
     CascadeOut,
     Constant,
@@ -32,7 +33,9 @@ from tilewright.targets.aie.model.layer import (
     Split,
     TemplateArgument,
     TypeName,
+    Work,
     Write,
+    scaled,
     shares,
 )
 
@@ -42,22 +45,26 @@ _MOST_FLAT_BYTES = 9000
 """A loop over the depth fills and drains its pipeline each time that it runs, so it is unrolled if short."""
 _INSTRUCTION_BYTES = 15
 """Of program memory, counting the copies that pipelining the loop around it makes."""
-_FENCE_CYCLES = 14
 _FEW_ROWS = 16
 
 
 def claim(node: Node, graph: Graph, device: Device) -> Layer | None:
     x, weights, *bias = node.inputs
-    values = weights.constant
-    if values is None or prod(weights.shape[:-2]) > 1 or any(item.constant is None for item in bias):
+    if not all(item.is_constant for item in (weights, *bias)) or prod(weights.shape[:-2]) > 1:
         return None
-    nibbles = x.dtype.itemsize == 1 and weights.dtype is DType.I8 and -8 <= values.min() <= values.max() < 8
-    nibbles = nibbles and weights.shape[-2] % 16 == 0 and weights.type.size >= 1024
+    nibbles = x.dtype.itemsize == 1 and _packs_in_nibbles(weights)
     shapes = mmul_shapes(device, x.dtype, "int4" if nibbles else weights.dtype, node.dtype)
     if not shapes:
         raise no_mmul(device, node)
     epilogues = {shape.tag: Epilogue.after(node, graph, shape.tag) for shape in shapes}
-    return Dense(_Operand.of(x, values.reshape(values.shape[-2:])), shapes, epilogues, nibbles, device)
+    return Dense(_Operand.of(x, weights), shapes, epilogues, nibbles, device)
+
+
+def _packs_in_nibbles(weights: Node) -> bool:
+    if weights.dtype is not DType.I8 or weights.shape[-2] % 16 or weights.type.size < 1024:
+        return False
+    low, high = weights.extremes
+    return not is_absent(weights) and low >= -8 and high < 8
 
 
 def unconverted(value: Node) -> Node:
@@ -91,14 +98,15 @@ def tile_parameters(
 
 @dataclass(frozen=True, eq=False)
 class _Operand:
-    """The input as [rows, positions, channels], and the weights with their rows in that order."""
+    """The input as [rows, positions, channels], and the row of the weights for each of its columns."""
 
     value: Node
     shape: tuple[int, int, int]
-    weights: Array
+    weights: Node
+    rows: Array | slice
 
     @staticmethod
-    def of(x: Node, weights: Array) -> "_Operand":
+    def of(x: Node, weights: Node) -> "_Operand":
         """Looks through a flatten: its order moves into the weights, and padded channels get zero weights."""
         rows, depth = prod(x.shape[:-1]), x.shape[-1]
         base = x
@@ -110,8 +118,8 @@ class _Operand:
             order = _seen(x, base, numbered).reshape(rows, depth) - depth * np.arange(rows)[:, None]
             if (order == order[0]).all() and order.max() < depth:
                 shape = (rows, depth // channels, channels) if channels % CHANNEL_GRAIN else (rows, 1, depth)
-                return _Operand(base, shape, weights[np.argsort(order[0])])
-        return _Operand(x, (rows, 1, depth), weights)
+                return _Operand(base, shape, weights, np.argsort(order[0]))
+        return _Operand(x, (rows, 1, depth), weights, slice(None))
 
 
 def _seen(view: Node, base: Node, values: Array) -> Array:
@@ -148,7 +156,8 @@ class Dense(Layer):
         self._depth = self._positions * self._channels
         self._width = round_up(self.output.shape[-1], CHANNEL_GRAIN)
         self._input_bytes = operand.value.dtype.itemsize
-        self._weight_bytes = 0.5 if nibbles else operand.weights.itemsize
+        self._weight_bytes = 0.5 if nibbles else operand.weights.dtype.itemsize
+        self._row_work: dict[Hashable, Work] = {}
 
     @property
     def precision(self) -> str:
@@ -203,10 +212,6 @@ class Dense(Layer):
         most = (room - 512) // (buffers * unit * (row_in + row_out))
         if most < 1:
             return
-        last_depth = self._depth - (length - 1) * depth
-        cycles = self._cycles(mmul, last_depth, width, epilogue, fed=length > 1)
-        if length > 1:
-            cycles = max(cycles, self._cycles(mmul, depth, width, None, fed=length > 2))
         code = 400 + self._code(mmul, depth, width)[1]
         for copies, rows in shares(self._rows, unit, tiles // (length * chains)):
             for units, firings in _firings(rows // unit, most):
@@ -216,7 +221,6 @@ class Dense(Layer):
                         chains=chains,
                         length=length,
                         firings=firings,
-                        cycles=CALL_CYCLES + units * cycles,
                         reads=(units * unit * row_in,),
                         writes=(units * unit * row_out,),
                         resident=resident,
@@ -249,33 +253,17 @@ class Dense(Layer):
         flat = step * (depth // mmul.k)
         return (True, flat) if flat <= _MOST_FLAT_BYTES else (False, step)
 
-    def _cycles(self, mmul: Mmul, depth: int, width: int, epilogue: Epilogue | None, fed: bool) -> int:
-        """For one group of block rows, on the busiest of the multiplier, the load slots and the banks."""
-        device, steps = self.device, depth // mmul.k
-        a_loads, b_loads = self._loads(mmul)
-        unrolled, _ = self._code(mmul, depth, width)
-        wait = 4 if mmul.tag == "accfloat" else 2
-        groups, left_over = divmod(width // mmul.n, mmul.block_columns)
-        total = 0.0
-        for count, columns in [(groups, mmul.block_columns), (left_over > 0, left_over)]:
-            blocks = mmul.block_rows * columns
-            lanes = blocks * mmul.m * mmul.n
-            words = lanes * (8 if mmul.tag == "acc64" else 4) / device.cascade_bytes
-            a, b = steps * mmul.block_rows * a_loads, steps * columns * b_loads
-            multiplier = steps * max(blocks * mmul.cycles, wait) + fed * words * wait / 4
-            finish = epilogue.cycles * lanes / 32 if epilogue else words
-            if epilogue and epilogue.multipliers is not None:
-                multiplier += 0.4 * finish
-            cycles = max(
-                multiplier,
-                a,
-                b / self._weight_banks(mmul) + words / 4 * (not fed),
-                (a + b + words) / 2,
-                finish + words / 2,
-            ) + 0.1 * finish * bool(epilogue)
-            cycles += _FENCE_CYCLES + words if fed and words > device.cascade_depth else 0
-            total += count * (cycles + CALIBRATED.loop * (not unrolled))
-        return round(total + CALIBRATED.loop * (groups > UNROLLED_TRIPS and unrolled))
+    def work(self, split: Split) -> Work:
+        assert isinstance(split, DenseSplit)
+        key = split.mmul, split.length, split.depth, split.width
+        if key not in self._row_work:
+            mmul, last_depth = split.mmul, self._depth - (split.length - 1) * split.depth
+            unrolled, _ = self._code(mmul, split.depth, split.width)
+            tile = Product(self.precision, mmul, self._loads(mmul), self._weight_banks(mmul), unrolled)
+            sizes = (split.depth, last_depth), split.width, split.length
+            self._row_work[key] = tile.work(*sizes, self._epilogues[mmul.tag], self.device)
+        groups = split.rows // (split.mmul.m * split.mmul.block_rows)
+        return scaled(self._row_work[key], groups) | {"dense: start": START_CYCLES}
 
     def kernel(self, split: Split, copy: int, chain: int, position: int) -> Kernel:
         assert isinstance(split, DenseSplit)
@@ -284,7 +272,7 @@ class Dense(Layer):
         top, left = position * split.depth, chain * split.width
         depth, width = min(split.depth, self._depth - top), min(split.width, self._width - left)
         rows = split.rows * split.firings
-        weight = DType.of(self._operand.weights.dtype)
+        weight = self._operand.weights.dtype
         unrolled, _ = self._code(mmul, depth, width)
         parameters = tile_parameters(
             self._operand.value.dtype, weight, mmul, (split.rows, depth, width), unrolled=unrolled
@@ -334,7 +322,9 @@ class Dense(Layer):
 
     @cached_property
     def _padded_weights(self) -> Array:
-        weights = self._operand.weights.reshape(*self._operand.shape[1:], -1)
+        operand = self._operand
+        matrix = values_of(operand.weights).reshape(operand.weights.shape[-2:])
+        weights = matrix[operand.rows].reshape(*operand.shape[1:], -1)
         padded = np.zeros((self._positions, self._channels, self._width), weights.dtype)
         padded[:, : weights.shape[1], : weights.shape[2]] = weights
         return padded.reshape(self._depth, self._width)

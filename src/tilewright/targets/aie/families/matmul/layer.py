@@ -14,22 +14,25 @@ import numpy as np
 from tilewright.counting import ceil_div, divisors, round_up
 from tilewright.hardware.aie.devices import Device
 from tilewright.hardware.aie.mmul import Mmul
-from tilewright.hardware.aie.timing.constants import CALIBRATED, UNROLLED_TRIPS
+from tilewright.hardware.aie.timing.constants import UNROLLED_TRIPS
 from tilewright.ir import DType, Graph, Node, Shape, ops
 from tilewright.ir.ops.integer import ZeroPointMatMul
 from tilewright.targets.aie.families.common.epilogue import Epilogue
-from tilewright.targets.aie.families.common.mmul import mmul_shapes, no_mmul
+from tilewright.targets.aie.families.common.mmul import accumulation_delay, mmul_shapes, no_mmul
 from tilewright.targets.aie.model.access import AccessPattern, Loop
 from tilewright.targets.aie.model.layer import (
-    CALL_CYCLES,
     CHANNEL_GRAIN,
+    LOOP_CYCLES,
+    START_CYCLES,
     Constant,
     Kernel,
     Layer,
     Read,
     Split,
     TemplateArgument,
+    Work,
     Write,
+    scaled,
     shares,
 )
 
@@ -43,7 +46,7 @@ _ITERATIONS = (1, 2, 4)
 def claim(node: Node, graph: Graph, device: Device) -> Layer | None:
     left, right = node.inputs[:2]
     # Constant weights belong to the dense family, and a refusal of its must stand.
-    if right.constant is not None and prod(right.shape[:-2]) == 1 and isinstance(node.op, ops.MatMul):
+    if right.is_constant and prod(right.shape[:-2]) == 1 and isinstance(node.op, ops.MatMul):
         return None
     shapes = mmul_shapes(device, left.dtype, right.dtype, node.dtype)
     if not shapes:
@@ -159,6 +162,25 @@ class MatMul(Layer):
                                 groups * row_tiles, chains, batch, items, (rows, iterations, width)
                             )
 
+    def work(self, split: Split) -> Work:
+        assert isinstance(split, MatMulSplit)
+        mmul, steps = self._mmul, ceil_div(self._depth, self._mmul.k)
+        left, right = (x.value.dtype.itemsize for x in (self._left, self._right))
+        loads = max(mmul.m * left, mmul.n * right) * mmul.k / self.device.load_bytes
+        multiplies = max(mmul.cycles * (1 + bool(self._zero_points[1])), accumulation_delay(mmul))
+        block = {
+            f"matmul: {self.precision} multiplies": steps * multiplies,
+            "matmul: loads beyond the multiplies": steps * max(0, loads - multiplies),
+            "matmul: transposes": steps * (self._left.is_flipped + self._right.is_flipped) / 2,
+            f"matmul: {self._epilogue.kind}": self._epilogue.size * mmul.m * mmul.n / 32,
+            "matmul: blocks": 2,
+            "matmul: loops": LOOP_CYCLES * (steps > 1) / 2,
+            "matmul: long loops": LOOP_CYCLES * (steps > UNROLLED_TRIPS) / 2,
+        }
+        columns = split.items * split.width // mmul.n
+        work = scaled(block, columns * (split.rows // mmul.m + bool(self._zero_points[0])))
+        return work | {"matmul: start": START_CYCLES, "matmul: columns": 2 * columns}
+
     def kernel(self, split: Split, copy: int, chain: int, position: int) -> Kernel:
         assert isinstance(split, MatMulSplit)
         mmul, epilogue = self._mmul, self._epilogue
@@ -210,18 +232,11 @@ class MatMul(Layer):
         mmul, (rows, iterations, width) = self._mmul, block
         steps = ceil_div(self._depth, mmul.k)
         left, right = (x.value.dtype.itemsize for x in (self._left, self._right))
-        loads = max(mmul.m * left, mmul.n * right) * mmul.k / self.device.load_bytes
-        each = steps * max(mmul.cycles * (1 + bool(self._zero_points[1])), loads, 2)
-        each += 0.6 * self._epilogue.cycles * mmul.m * mmul.n / 32 + CALIBRATED.loop * (
-            steps > UNROLLED_TRIPS
-        )
-        blocks = items * (rows // mmul.m + bool(self._zero_points[0])) * width // mmul.n
         depth = steps * mmul.k
         return MatMulSplit(
             copies=copies,
             chains=chains,
             firings=prod(batch) // items * iterations,
-            cycles=CALL_CYCLES + round(blocks * each),
             reads=(items * rows * depth * left, items * depth * width * right),
             writes=(items * rows * width * self.output.dtype.itemsize,),
             resident=self._epilogue.resident(width, mmul.n) + 16,

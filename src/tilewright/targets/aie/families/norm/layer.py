@@ -18,6 +18,7 @@ from tilewright.targets.aie.model.layer import (
     Read,
     Scratch,
     TemplateArgument,
+    Work,
 )
 
 OPS = (ByteNormalize, Standardize, ops.Normalize)
@@ -49,10 +50,8 @@ class _Norm(RowLayer):
     def partials(self, block: Block, dtype: DType) -> Scratch:
         return Scratch("partials", dtype, 3 * self.group(block) * LANES)
 
-    def needing(self, block: Block, cycles: float) -> Needs:
-        return Needs(
-            (self.block_bytes(block),), 4 * (LANES + self.partials(block, DType.I32).elements), cycles
-        )
+    def needs(self, block: Block) -> Needs:
+        return Needs((self.block_bytes(block),), 4 * (LANES + self.partials(block, DType.I32).elements))
 
 
 class _CodeNorm(_Norm):
@@ -75,8 +74,11 @@ class _CodeNorm(_Norm):
 
 class ByteNorm(_CodeNorm):
     def needs(self, block: Block) -> Needs:
-        needs = self.needing(block, self.cycles(block, per_group=190, per_row=10, per_vector=2.5))
+        needs = super().needs(block)
         return needs._replace(resident=needs.resident + 4 * (self.node.inputs[1].type.nbytes + block.width))
+
+    def block_work(self, block: Block) -> Work:
+        return self.row_work(block, "norm of bytes", per_group=190, per_row=10, per_vector=2.5)
 
     def block_kernel(self, block: Block, pattern: AccessPattern, tables: Tables) -> Kernel:
         op = self.node.op
@@ -103,8 +105,8 @@ class ByteNorm(_CodeNorm):
 
 
 class WordNorm(_CodeNorm):
-    def needs(self, block: Block) -> Needs:
-        return self.needing(block, self.cycles(block, per_group=300, per_row=24, per_vector=8))
+    def block_work(self, block: Block) -> Work:
+        return self.row_work(block, "norm of words", per_group=300, per_row=24, per_vector=8)
 
     def block_kernel(self, block: Block, pattern: AccessPattern, tables: Tables) -> Kernel:
         op = self.node.op
@@ -122,9 +124,10 @@ class WordNorm(_CodeNorm):
 
 
 class FloatNorm(_Norm):
-    def needs(self, block: Block) -> Needs:
-        per_vector = 28 if self.operand.dtype is DType.F32 else 20
-        return self.needing(block, self.cycles(block, per_group=500, per_row=30, per_vector=per_vector))
+    def block_work(self, block: Block) -> Work:
+        is_centered = isinstance(self.node.op, ops.Normalize) and self.node.op.centered
+        name = f"{'layer' if is_centered else 'RMS'} norm of {self.operand.dtype.value}"
+        return self.row_work(block, name, per_group=500, per_row=30, per_vector=24)
 
     def block_kernel(self, block: Block, pattern: AccessPattern, tables: Tables) -> Kernel:
         op = self.node.op

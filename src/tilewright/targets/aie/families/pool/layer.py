@@ -6,7 +6,6 @@ from math import gcd
 
 from tilewright.counting import ceil_div, round_up
 from tilewright.hardware.aie.devices import Device
-from tilewright.hardware.aie.timing.constants import CALIBRATED
 from tilewright.ir import DType, Graph, Node, ops
 from tilewright.ir.ops import Reduction
 from tilewright.targets.aie.families.common.planes import (
@@ -21,12 +20,14 @@ from tilewright.targets.aie.families.common.planes import (
 )
 from tilewright.targets.aie.model.layer import (
     BUFFER_GRAIN,
-    CALL_CYCLES,
     CHANNEL_GRAIN,
+    LOOP_CYCLES,
+    START_CYCLES,
     Kernel,
     Layer,
     Read,
     Split,
+    Work,
     Write,
     shares,
 )
@@ -78,23 +79,38 @@ class Pooling(Layer):
             yield from patch_splits(whole, common * self._pixel, tiles // chains, self.device, split)
 
     def _split(self, chains: int, width: int, patch: Patch) -> PatchSplit:
-        planes, stride = width // CHANNEL_GRAIN, self._image.across.stride
-        loads = ceil_div(patch.run * self._pixel * stride, self.device.load_bytes) + 1
-        tap = max(loads, 2 * stride if stride <= 2 else 2 * patch.run)
-        run = self._image.taps * tap + 1 + 4 * bool(patch.columns.size % patch.run)
-        run += 0 if self._is_unrolled else round(CALIBRATED.loop)
+        planes = width // CHANNEL_GRAIN
         return PatchSplit(
             copies=patch.copies,
             chains=chains,
             firings=patch.firings,
-            cycles=CALL_CYCLES + planes * patch.runs * run + patch.frame_cycles(planes, self.device),
             reads=(patch.read_bytes(planes),),
             writes=(planes * patch.results * self._pixel,),
             resident=place_bytes() + patch.frame_bytes(planes),
-            code=patch.code_bytes(2 * tap, 8, is_unrolled=self._is_unrolled),
+            code=patch.code_bytes(2 * self._tap_size(patch), 8, is_unrolled=self._is_unrolled),
             patch=patch,
             width=width,
         )
+
+    def _tap_size(self, patch: Patch) -> int:
+        """The loads or the shuffles that bring one vector of pixels, whichever are more."""
+        stride = self._image.across.stride
+        loads = ceil_div(patch.run * self._pixel * stride, self.device.load_bytes) + 1
+        return max(loads, 2 * stride if stride <= 2 else 2 * patch.run)
+
+    def work(self, split: Split) -> Work:
+        assert isinstance(split, PatchSplit)
+        patch, planes = split.patch, split.width // CHANNEL_GRAIN
+        runs, taps = planes * patch.runs, self._image.taps
+        return patch.frame_work(planes, self.device) | {
+            "pool: start": START_CYCLES,
+            "pool: planes": planes * LOOP_CYCLES,
+            "pool: taps": runs * taps * self._tap_size(patch),
+            "pool: float comparisons": runs * taps * (self.output.dtype is DType.F32),
+            "pool: stores": runs,
+            "pool: merged stores": 4 * runs * bool(patch.columns.size % patch.run),
+            "pool: loops": runs * LOOP_CYCLES * (not self._is_unrolled),
+        }
 
     def kernel(self, split: Split, copy: int, chain: int, position: int) -> Kernel:
         assert isinstance(split, PatchSplit)

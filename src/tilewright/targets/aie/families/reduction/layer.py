@@ -13,12 +13,14 @@ from tilewright.targets.aie.families.common.rows import RowLayer, fitting
 from tilewright.targets.aie.families.rewrites.reductions import COMBINE, is_supported, last_run
 from tilewright.targets.aie.model.access import AccessPattern, Loop
 from tilewright.targets.aie.model.layer import (
+    LOOP_CYCLES,
     Kernel,
     Layer,
     Read,
     Scratch,
     TemplateArgument,
     TypeName,
+    Work,
 )
 
 OPS = (ops.Reduce,)
@@ -51,8 +53,14 @@ def _working_type(node: Node) -> DType:
     return DType.F32 if sums and node.dtype.is_float else node.dtype
 
 
-def _vector_cycles(node: Node) -> int:
+def _vector_size(node: Node) -> int:
+    """The instructions that take one more vector into the total."""
     return 8 if node.dtype.is_float else 3
+
+
+def _name(node: Node) -> str:
+    assert isinstance(node.op, ops.Reduce)
+    return f"{COMBINE[node.op.kind]} of {'floats' if node.dtype.is_float else 'codes'}"
 
 
 class RowReduction(RowLayer):
@@ -60,9 +68,12 @@ class RowReduction(RowLayer):
     header = "reduction.h"
 
     def needs(self, block: Block) -> Needs:
-        cycles = self.cycles(block, per_group=80, per_row=16, per_vector=_vector_cycles(self.node))
         reads = block.rows * round_up(self.count, LANES) * self.operand.dtype.itemsize
-        return Needs((reads,), 4 * LANES * self.group(block), cycles)
+        return Needs((reads,), 4 * LANES * self.group(block))
+
+    def block_work(self, block: Block) -> Work:
+        name = f"rows' {_name(self.node)}"
+        return self.row_work(block, name, per_group=80, per_row=16, per_vector=_vector_size(self.node))
 
     def block_kernel(self, block: Block, pattern: AccessPattern, tables: Tables) -> Kernel:
         pitch = round_up(self.count, LANES)
@@ -88,8 +99,12 @@ class ColumnReduction(BlockLayer):
 
     def needs(self, block: Block) -> Needs:
         elements = self.block_rows(block) * self._count * block.width
-        cycles = elements / LANES * (_vector_cycles(self._node) + 12 / self._count)
-        return Needs((elements * self.inputs[0].dtype.itemsize,), 0, cycles)
+        return Needs((elements * self.inputs[0].dtype.itemsize,))
+
+    def block_work(self, block: Block) -> Work:
+        results, name = self.block_rows(block) * block.width / LANES, f"columns' {_name(self._node)}"
+        vectors = results * self._count * _vector_size(self._node)
+        return {f"{name}: vectors": vectors, f"{name}: loops": results * LOOP_CYCLES}
 
     def block_kernel(self, block: Block, pattern: AccessPattern, tables: Tables) -> Kernel:
         place = self._place

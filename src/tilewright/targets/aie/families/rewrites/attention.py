@@ -25,4 +25,4 @@ def _bias_follows(b: Rewriter, node: Node, op: ops.MatMul) -> Node | None:
 
 
 def _has_variable_bias(node: Node) -> bool:
-    return isinstance(node.op, ops.MatMul) and any(bias.constant is None for bias in node.inputs[2:])
+    return isinstance(node.op, ops.MatMul) and any(not bias.is_constant for bias in node.inputs[2:])

@@ -4,8 +4,6 @@ Such a kernel reads past the edge of its operand and multiplies what it finds by
 slice lie the elements that were cut off, so those must be finite, or else be cleared first.
 """
 
-import numpy as np
-
 from tilewright.ir import Builder, DType, Graph, Node, ops
 from tilewright.ir.ops import Fn
 from tilewright.passes.rewrite import rebuild, with_operands
@@ -39,9 +37,7 @@ def _risky_slices(graph: Graph) -> set[Node]:
 
 def _holds_infinity(node: Node) -> bool:
     """The device's multiply takes a float beyond BF16's range for infinite."""
-    return (
-        node.constant is not None and not (np.abs(node.constant.astype(float)) <= DType.BF16.bounds[1]).all()
-    )
+    return node.is_constant and not all(abs(bound) <= DType.BF16.bounds[1] for bound in node.extremes)
 
 
 def _is_multiplied(node: Node, graph: Graph) -> bool:

@@ -198,7 +198,7 @@ def _extremes_in_steps(b: Rewriter, node: Node, op: ops.Pool) -> Node | None:
 @rule(ops.Elementwise, ops.Cast, ops.integer.Requantize)
 def _finish_before_reshaping(b: Rewriter, node: Node, op: Op) -> Node | None:
     """What follows the sums of a convolution can then join its kernel."""
-    variables = [x for x in node.inputs if x.constant is None]
+    variables = [x for x in node.inputs if not x.is_constant]
     if len(variables) != 1 or not isinstance((reshaped := variables[0]).op, ops.Reshape):
         return None
     (sums,), constants = reshaped.inputs, [x for x in node.inputs if x is not reshaped]
@@ -213,7 +213,7 @@ def _finish_before_reshaping(b: Rewriter, node: Node, op: Op) -> Node | None:
 def _is_unfinished(node: Node) -> bool:
     """Whether the node is a convolution's sums, or those after some steps in their own or a float type."""
     if isinstance(node.op, ops.Elementwise | ops.Cast) and (node.dtype.is_float or node.dtype is DType.I32):
-        return _is_unfinished(next(x for x in node.inputs if x.constant is None))
+        return _is_unfinished(next(x for x in node.inputs if not x.is_constant))
     return isinstance(node.op, ops.Conv)
 
 

@@ -33,7 +33,7 @@ def _plain_scan(b: Rewriter, node: Node, op: ops.Scan) -> Node | None:
 
 
 def is_one_row(decay: Node) -> bool:
-    return decay.constant is not None and math.prod(decay.shape[:-1]) == 1
+    return decay.is_constant and math.prod(decay.shape[:-1]) == 1
 
 
 @rule(SelectiveScan)
@@ -52,7 +52,7 @@ def stacked_pairs(node: Node) -> list[Node]:
     """The two stacks, if the operands are their halves."""
     stacks = []
     for first, second in (node.inputs[:2], node.inputs[2:4]):
-        if first.constant is not None and second.constant is not None:
+        if first.is_constant and second.is_constant:
             stacks.append(Builder().concat([first, second], 0))
         elif isinstance(second.op, ops.Slice) and isinstance(second.inputs[0].op, ops.Concat):
             halves = [ops.Slice((at, 0, 0), (1, 1, 1), first.shape) for at in (0, first.shape[0])]

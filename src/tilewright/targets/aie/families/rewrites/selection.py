@@ -11,7 +11,7 @@ def with_selections_divided(graph: Graph) -> Graph:
 
 
 def _reads_too_many(node: Node) -> bool:
-    variables = {x for x in node.inputs if x.constant is None}
+    variables = {x for x in node.inputs if not x.is_constant}
     return node.op == ops.Elementwise(Fn.WHERE) and len(variables) > formula.MOST_READS
 
 

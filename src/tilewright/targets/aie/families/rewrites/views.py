@@ -82,7 +82,7 @@ def _shuffle(node: Node, graph: Graph) -> _Shuffle | None:
     # A dense layer takes the order of a flatten into its weights.
     flattens = node.rank == kept + 1 and node.type.size == base.type.size
     if flattens and all(
-        isinstance(user.op, ops.MatMul) and user.inputs[1].constant is not None for user in graph.users[node]
+        isinstance(user.op, ops.MatMul) and user.inputs[1].is_constant for user in graph.users[node]
     ):
         return None
     return None if is_beside_a_port(node, graph) else _Shuffle(len(chain), kept, picked[(0,) * kept])
@@ -105,7 +105,7 @@ def _is_split_off(node: Node) -> bool:
     offset, x, *rest = node.inputs
     while isinstance(x.op, ops.Reshape | ops.Transpose):
         x = x.inputs[0]
-    uniform = all(each.constant is not None and each.rank == 0 for each in (offset, *rest))
+    uniform = all(each.is_constant and each.rank == 0 for each in (offset, *rest))
     return uniform and isinstance(x.op, ops.Slice)
 
 

@@ -19,7 +19,8 @@ from tilewright.targets.aie.families.common.rows import FLOATS
 from tilewright.targets.aie.families.rewrites.scans import is_one_row, stacked_pairs
 from tilewright.targets.aie.model.access import AccessPattern, Loop
 from tilewright.targets.aie.model.layer import (
-    CALL_CYCLES,
+    LOOP_CYCLES,
+    START_CYCLES,
     Constant,
     Firing,
     Kernel,
@@ -28,11 +29,15 @@ from tilewright.targets.aie.model.layer import (
     Scratch,
     Split,
     TemplateArgument,
+    Work,
     Write,
     shares,
 )
 
 OPS = (ops.Scan, SelectiveScan)
+
+_LEAST_FIRING = 80
+"""A firing of fewer instructions would spend more time on its call and its locks."""
 
 
 def claim(node: Node, graph: Graph, device: Device) -> Layer | None:
@@ -63,8 +68,8 @@ class _Recurrence(Layer):
         self.shape = math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 : -1]), shape[-1]
 
     @abstractmethod
-    def costs(self, width: int) -> tuple[tuple[int, ...], int, int]:
-        """The elements of each input and the cycles, for one step, and the bytes that stay in the tile."""
+    def needs(self, width: int) -> tuple[tuple[int, ...], int, int]:
+        """One step's elements of each input and its instructions, and the bytes that stay in the tile."""
 
     @property
     def geometry(self) -> Hashable:
@@ -74,16 +79,15 @@ class _Recurrence(Layer):
         sequences, time, groups, channels = self.shape
         size = self.output.dtype.itemsize
         for chains, width in shares(channels, LANES, tiles):
-            reads, cycles, resident = self.costs(width)
+            reads, size_of_step, resident = self.needs(width)
             for copies in (count for count in divisors(sequences) if count * chains <= tiles):
                 for steps in (
-                    count for count in divisors(time) if count * cycles > CALL_CYCLES or count == time
+                    count for count in divisors(time) if count * size_of_step > _LEAST_FIRING or count == time
                 ):
                     yield ScanSplit(
                         copies=copies,
                         chains=chains,
                         firings=sequences // copies * groups * time // steps,
-                        cycles=CALL_CYCLES + steps * cycles,
                         reads=tuple(steps * elements * size for elements in reads),
                         writes=(steps * width * size,),
                         resident=resident,
@@ -91,6 +95,15 @@ class _Recurrence(Layer):
                         steps=steps,
                         width=width,
                     )
+
+    def work(self, split: Split) -> Work:
+        assert isinstance(split, ScanSplit)
+        name = f"{type(self).__name__.lower()} of {self.output.dtype.value}"
+        return {
+            "scan: start": START_CYCLES,
+            f"{name}: steps": split.steps * self.needs(split.width)[1],
+            f"{name}: vectors": split.steps * split.width / LANES * LOOP_CYCLES,
+        }
 
     def pattern(self, split: ScanSplit, copy: int, chain: int) -> AccessPattern:
         _, time, groups, _ = self.shape
@@ -117,7 +130,7 @@ class Scan(_Recurrence):
         self._fixed = is_one_row(self._decay)
         super().__init__(node, axis, [self._drive, *[self._decay] * (not self._fixed)], device)
 
-    def costs(self, width: int) -> tuple[tuple[int, ...], int, int]:
+    def needs(self, width: int) -> tuple[tuple[int, ...], int, int]:
         return (width,) * (2 - self._fixed), 28 * width // LANES, 8 * width
 
     def kernel(self, split: Split, copy: int, chain: int, position: int) -> Kernel:
@@ -141,7 +154,7 @@ class Selective(_Recurrence):
         self._rates = np.asarray(node.inputs[4].constant).astype(np.float32).T / math.log(2)
         self._pitch = round_up(len(self._rates), 4)
 
-    def costs(self, width: int) -> tuple[tuple[int, ...], int, int]:
+    def needs(self, width: int) -> tuple[tuple[int, ...], int, int]:
         states, dtype = len(self._rates), self.output.dtype
         cycles = width // LANES * (20 + states * (85 if dtype is DType.F32 else 36))
         return (2 * width, 2 * self._pitch), cycles, states * width * (4 + dtype.itemsize)

@@ -9,7 +9,7 @@ from tilewright.targets.aie.families.common.blocks import LANES, Block, Needs, T
 from tilewright.targets.aie.families.common.formula import GIVEN, Formula, Table, confinement
 from tilewright.targets.aie.families.common.rows import FLOATS, RowLayer, fitting
 from tilewright.targets.aie.model.access import AccessPattern
-from tilewright.targets.aie.model.layer import Argument, Constant, Kernel, Layer, Read, Scratch
+from tilewright.targets.aie.model.layer import Argument, Constant, Kernel, Layer, Read, Scratch, Work
 
 OPS = (IntegerSoftmax, ops.Softmax)
 _SCALAR_WORDS = 16
@@ -40,9 +40,13 @@ class CodeSoftmax(_Softmax):
     def needs(self, block: Block) -> Needs:
         tables = self.node.inputs[1]
         working = sum(x.elements * x.dtype.itemsize for x in self.scratch(block, tables.dtype, DType.I32))
-        per_vector = 1.5 + 4.5 * tables.shape[0] + (tables.dtype.itemsize + self.output.dtype.itemsize) - 3
-        cycles = self.cycles(block, per_group=190, per_row=16, per_vector=per_vector)
-        return Needs((self.block_bytes(block),), working + 4 * tables.type.nbytes + 4 * _SCALAR_WORDS, cycles)
+        return Needs((self.block_bytes(block),), working + 4 * tables.type.nbytes + 4 * _SCALAR_WORDS)
+
+    def block_work(self, block: Block) -> Work:
+        tables = self.node.inputs[1]
+        per_vector = 4.5 * tables.shape[0] + tables.dtype.itemsize + self.output.dtype.itemsize - 1.5
+        name = f"softmax of {8 * self.operand.dtype.itemsize}-bit codes"
+        return self.row_work(block, name, per_group=190, per_row=16, per_vector=per_vector)
 
     def block_kernel(self, block: Block, pattern: AccessPattern, tables: Tables) -> Kernel:
         op, exponentials = self.node.op, self.node.inputs[1]
@@ -71,9 +75,11 @@ class CodeSoftmax(_Softmax):
 class FloatSoftmax(_Softmax):
     def needs(self, block: Block) -> Needs:
         working = sum(x.elements * x.dtype.itemsize for x in self.scratch(block, DType.F32, DType.F32))
-        per_vector = 45 if DType.BF16 in (self.operand.dtype, self.output.dtype) else 70
-        cycles = self.cycles(block, per_group=300, per_row=30, per_vector=per_vector)
-        return Needs((self.block_bytes(block),), working, cycles)
+        return Needs((self.block_bytes(block),), working)
+
+    def block_work(self, block: Block) -> Work:
+        dtype = DType.BF16 if DType.BF16 in (self.operand.dtype, self.output.dtype) else DType.F32
+        return self.row_work(block, f"softmax of {dtype.value}", per_group=300, per_row=30, per_vector=60)
 
     def block_kernel(self, block: Block, pattern: AccessPattern, tables: Tables) -> Kernel:
         scratch = self.scratch(block, DType.F32, DType.F32)

@@ -12,21 +12,23 @@ from tilewright.targets.aie.model.access import Loop
 from tilewright.targets.aie.model.layer import (
     BUFFER_GRAIN,
     C_TYPES,
-    CALL_CYCLES,
     CHANNEL_GRAIN,
+    LOOP_CYCLES,
+    START_CYCLES,
     Kernel,
     Layer,
     Read,
     Split,
     TemplateArgument,
+    Work,
     Write,
 )
 
 OPS = (ops.Transpose,)
 
 _BITS = {1: DType.I8, 2: DType.I16, 4: DType.I32}
-_BLOCK_CYCLES = {1: 30, 2: 14, 4: 6}
-"""By the bytes of an element."""
+_BLOCK_SIZES = {1: 30, 2: 14, 4: 6}
+"""The instructions for a square block, by the bytes of an element."""
 
 
 def claim(node: Node, graph: Graph, device: Device) -> Layer | None:
@@ -67,16 +69,24 @@ class Transposition(Layer):
         for cuts in box_cuts(shape, units, [True] * len(shape), tiles, size_of):
             sizes = tuple(cut.size for cut in cuts)
             taken, made = self._buffers(sizes)
-            columns = sizes[self._swapped[0]]
-            blocks = prod(made) // columns // self._side * ceil_div(columns, self._side)
             yield TransposeSplit(
                 copies=prod(cut.copies for cut in cuts),
                 firings=prod(cut.steps for cut in cuts),
-                cycles=CALL_CYCLES + blocks * _BLOCK_CYCLES[self._itemsize],
                 reads=(prod(taken) * self._itemsize,),
                 writes=(prod(made) * self._itemsize,),
                 cuts=cuts,
             )
+
+    def work(self, split: Split) -> Work:
+        assert isinstance(split, TransposeSplit)
+        sizes = tuple(cut.size for cut in split.cuts)
+        made, columns = self._buffers(sizes)[1], sizes[self._swapped[0]]
+        blocks = prod(made) // columns // self._side * ceil_div(columns, self._side)
+        return {
+            "transpose: start": START_CYCLES,
+            f"transpose: {8 * self._itemsize}-bit blocks": blocks * _BLOCK_SIZES[self._itemsize],
+            "transpose: loops": blocks * self._side / made[-1] * LOOP_CYCLES / 2,
+        }
 
     def kernel(self, split: Split, copy: int, chain: int, position: int) -> Kernel:
         assert isinstance(split, TransposeSplit)

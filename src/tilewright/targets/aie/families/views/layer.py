@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from tilewright.counting import divisors, round_up
 from tilewright.errors import Refusal
 from tilewright.hardware.aie.devices import WORD_BYTES, Device
+from tilewright.hardware.aie.timing.constants import UNROLLED_TRIPS
 from tilewright.ir import Array, DType, Graph, Node, Shape, ops
 from tilewright.targets.aie.families.common.boxes import Cuts, box_cuts, box_pattern, corner
 from tilewright.targets.aie.families.rewrites.views import is_beside_a_port
@@ -20,14 +21,16 @@ from tilewright.targets.aie.model.access import Loop
 from tilewright.targets.aie.model.layer import (
     BUFFER_GRAIN,
     C_TYPES,
-    CALL_CYCLES,
     CHANNEL_GRAIN,
+    LOOP_CYCLES,
+    START_CYCLES,
     Constant,
     Kernel,
     Layer,
     Read,
     Split,
     TemplateArgument,
+    Work,
     Write,
 )
 
@@ -160,7 +163,6 @@ class Rearrangement(Layer):
         return RearrangeSplit(
             copies=prod(cut.copies for cut in cuts),
             firings=prod(cut.steps for cut in cuts),
-            cycles=CALL_CYCLES + longest * (3 * repeats + 12),
             reads=reads,
             writes=(prod(made) * self._itemsize,),
             resident=round_up(4 * (_HEAD_WORDS + longest), BUFFER_GRAIN),
@@ -181,6 +183,16 @@ class Rearrangement(Layer):
         sizes = self._in_grains(tuple((highs - lows + 1).max(axis=0).tolist()))
         room = np.maximum(np.array([*shape[:-1], round_up(shape[-1], word)]) - sizes, 0)
         return sizes, [tuple(start) for start in np.minimum(lows, room).tolist()]
+
+    def work(self, split: Split) -> Work:
+        assert isinstance(split, RearrangeSplit)
+        runs = max(len(listing.runs) for listing in split.listings.values())
+        return {
+            "views: start": START_CYCLES,
+            "views: runs": runs * LOOP_CYCLES,
+            "views: loops": runs * LOOP_CYCLES * (split.repeats > UNROLLED_TRIPS) / 2,
+            "views: copies": runs * split.repeats * 3,
+        }
 
     def kernel(self, split: Split, copy: int, chain: int, position: int) -> Kernel:
         assert isinstance(split, RearrangeSplit)

@@ -1,0 +1,1 @@
+"""Fits the table of kernel costs that the AI Engine search uses."""
