@@ -9,6 +9,7 @@ from support.fuzz import count_refusals, damaged_json
 from support.readers import assert_computes, normal, problems_of
 from tilewright.errors import Refusal
 from tilewright.frontends import read_model
+from tilewright.frontends.request import Request
 from tilewright.ir import ops
 from tilewright.passes import canonicalize
 
@@ -159,7 +160,7 @@ def test_damaged_files_are_read_or_refused(saved):
         ending = "model.json" if seed % 4 else "config.json"
         return rewritten(saved[2], ending, lambda document: damaged_json(document, seed))
 
-    assert count_refusals(lambda seed: SavedProgram(damaged(seed)), range(200)) > 20
+    assert count_refusals(lambda seed: SavedProgram(damaged(seed), Request()), range(200)) > 20
     assert count_refusals(lambda seed: read_model(damaged(seed)), range(6))
     short = saved[2].with_name("short.pt2")
     short.write_bytes(saved[2].read_bytes()[:-100])

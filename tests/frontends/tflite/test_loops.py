@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import tilewright
 from support.compiled import assert_compiles
 from support.readers import assert_computes, normal
 from support.tflite_models import Model, run_litert
@@ -56,6 +57,40 @@ def test_an_lstm_takes_another_batch_and_says_that_it_keeps_no_state(tmp_path, c
     expected = np.concatenate([run_litert(path, row[None])[0] for row in x])
     assert_compiles(read_model(path, batch=2), [x], [expected])
     assert "y: the state starts from zero at every call" in caplog.text
+
+
+def test_an_lstm_in_int8(tmp_path):
+    m, random = Model(), np.random.default_rng(0)
+
+    def each_gate(shape, dtype, reach, scale):
+        return [
+            m.constant(random.integers(-reach, reach, shape).astype(dtype), scale=scale) for _ in range(4)
+        ]
+
+    hidden = {"dtype": "int8", "scale": 1 / 140, "zero_point": -7}
+    operands = [
+        m.input("x", [2, 4, 3], "int8", 0.02, 5),
+        *each_gate((6, 3), np.int8, 127, 0.01),
+        *each_gate((6, 6), np.int8, 127, 0.005),
+        *[-1] * 3,
+        *each_gate(6, np.int32, 3000, 0.02 * 0.01),
+        *[-1] * 2,
+        m.state([2, 6], **hidden),
+        m.state([2, 6], "int16", 2**-12),
+        *[-1] * 4,
+    ]
+    y = m.tensor("y", [2, 4, 6], **hidden)
+    m.apply(
+        "UNIDIRECTIONAL_SEQUENCE_LSTM",
+        operands,
+        y,
+        "UnidirectionalSequenceLSTM",
+        fusedActivationFunction=TANH,
+    )
+    m.graph.operators[0].intermediates = [m.tensor("inner", [1], **hidden) for _ in range(5)]
+    path, x = m.save(tmp_path / "m.tflite", y), random.integers(-128, 128, (2, 4, 3), np.int8)
+    assert_computes(read_model(path), [x], run_litert(path, x), steps=1)
+    assert tilewright.check(tilewright.compile(path, target="trn2"), path, x).passed
 
 
 def test_a_simple_recurrence(tmp_path):
