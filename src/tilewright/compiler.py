@@ -6,6 +6,7 @@ import os
 import tomllib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -23,21 +24,25 @@ from tilewright.data.layout import Column, Columns, described
 from tilewright.data.ranges import value_ranges
 from tilewright.data.sources import open_data
 from tilewright.errors import Problem, Refusal
+from tilewright.extras import import_extra
 from tilewright.files import StrPath, open_file, write_file
-from tilewright.ir import Array, Graph, Parameter, loops, ops, serialize, to_text
-from tilewright.options import AutoCast, AutoCastType, Goal, ModelType, Options, Quantize
+from tilewright.generation import DECODE
+from tilewright.ir import Array, DType, Graph, Parameter, loops, ops, serialize, to_text
+from tilewright.options import AutoCast, AutoCastType, Goal, ModelType, Options, Quantize, Task, WeightType
 from tilewright.passes.batching import rows_per_call
 from tilewright.passes.loops import without_idle_slots, without_short_loops
+from tilewright.passes.products import split_products
 from tilewright.passes.repeats import find_repeats
 from tilewright.passes.rewrite import name_every_node
 from tilewright.progress import step
-from tilewright.targets import backend
+from tilewright.targets import backend, neuron
 from tilewright.version import VERSION
 
 CALIBRATION_SAMPLES = 4096
 REFERENCE_BYTES = 16 << 20
 PROBE_OPERATIONS = 2e10
 """About a second of float64 arithmetic on one core."""
+_STAGES = ("1-imported", "2-canonical", "3-precision", "4-planned")
 
 
 @dataclass(frozen=True)
@@ -78,6 +83,11 @@ def compile(
     model_type: ModelType = "generic",
     logical_nc_config: int | None = None,
     tensor_parallel: int = 1,
+    task: Task | None = None,
+    max_length: int | None = None,
+    buckets: Sequence[int] = (),
+    quantize_weights: WeightType | None = None,
+    no_weights: bool = False,
     cache: bool = False,
     dump_ir: StrPath | None = None,
 ) -> Artifact:
@@ -105,7 +115,16 @@ def compile(
         model_type=model_type,
         logical_nc_config=logical_nc_config,
         tensor_parallel=tensor_parallel,
+        task=task,
+        max_length=max_length,
+        buckets=buckets,
+        quantize_weights=quantize_weights,
+        no_weights=no_weights,
     )
+    if options.task:
+        if calibrate is not None or example_inputs is not None:
+            raise Refusal("text generation takes no data and no example inputs", "Leave them out.")
+        return _for_generation(model, options, neuron.lower_entries, dump_ir)
     source = read_source(model, options, example_inputs, described(calibrate, columns, header, label_column))
     # Hashing and copying weights that are too large to hold would take longer than compiling.
     if cache and dump_ir is None and not _has_parameters(source):
@@ -141,6 +160,42 @@ def read_source(
     return source if calibrate is None else _with_calibration(source, calibrate)
 
 
+def _for_generation(
+    model: object,
+    options: Options,
+    lower: Callable[[Mapping[str, Graph], Options], Mapping[str, Program]],
+    dump_to: StrPath | None = None,
+) -> Artifact:
+    import_extra("transformers", extra="transformers", purpose="Text generation")
+    from tilewright.frontends.huggingface import generation
+
+    with step("Tracing the model"):
+        text = generation.read(model, options, _cache_type(options))
+    sources = {
+        name: read_source(split_products(x), replace(options, batch=None)) for name, x in text.graphs.items()
+    }
+    assigned = {name: _with_precision(source, options) for name, source in sources.items()}
+    with step(f"Planning for {options.target}"):
+        entries = dict(lower({name: item.graph for name, item in assigned.items()}, options))
+    for name, source in sources.items():
+        stages = (source.imported, source.canonical, assigned[name].graph, entries[name].graph)
+        _dump(dump_to and Path(dump_to, name), dict(zip(_STAGES, stages, strict=True)))
+    notes = dict.fromkeys(
+        (*assigned[DECODE].notes, *(note for x in entries.values() for note in x.summary.notes))
+    )
+    main = entries.pop(DECODE)
+    main = replace(main, summary=replace(main.summary, notes=tuple(notes)))
+    facts = SourceFacts(operations=sources[DECODE].imported.operations, rows_per_call=None)
+    return Artifact(options, facts, main, None, entries, text.generation)
+
+
+def _cache_type(options: Options) -> DType:
+    """That in which attention multiplies."""
+    if options.auto_cast == "none" or options.auto_cast_type == "tf32":
+        return DType.F32
+    return DType.F16 if options.auto_cast_type == "fp16" else DType.BF16
+
+
 def _keeps_loops(graph: Graph, options: Options, is_calibrated: bool) -> bool:
     """Each block of a quantized model has scales of its own, and on the AI Engines, tiles of its own."""
     is_quantized = any(isinstance(node.op, ops.Quantize | ops.Dequantize) for node in graph.nodes)
@@ -152,6 +207,14 @@ def with_new_weights(
 ) -> Artifact:
     """The same emitted code with the weights and scales of `model`."""
     options = artifact.options
+    if artifact.generation:
+        programs = {DECODE: artifact.program, **artifact.entries}
+        changed = _for_generation(
+            model, replace(options, no_weights=False), partial(neuron.rebind_entries, programs)
+        )
+        assert changed.generation
+        tokenizer = changed.generation.tokenizer or artifact.generation.tokenizer
+        return replace(changed, generation=replace(changed.generation, tokenizer=tokenizer))
     if artifact.source.input_ranges and calibrate is None:
         raise Refusal("the artifact was calibrated", "Pass calibrate= with data for the new weights too.")
     source = read_source(model, options, example_inputs, calibrate, may_loop=artifact.source.has_loops)
@@ -182,17 +245,13 @@ def _translate(
     lower: Callable[[Graph, Options], Program],
     dump_to: StrPath | None = None,
 ) -> Artifact:
-    def dump(name: str, graph: Graph) -> None:
-        if dump_to is not None:
-            write_file(Path(dump_to) / f"{name}.ir", to_text(graph) + "\n")
-
-    dump("1-imported", source.imported)
-    dump("2-canonical", source.canonical)
+    imported, simplified, cast, planned = _STAGES
+    _dump(dump_to, {imported: source.imported, simplified: source.canonical})
     assigned = _with_precision(source, options)
-    dump("3-precision", assigned.graph)
+    _dump(dump_to, {cast: assigned.graph})
     with step(f"Planning for {options.target}"):
         program = lower(assigned.graph, options)
-    dump("4-planned", program.graph)
+    _dump(dump_to, {planned: program.graph})
 
     notes = (*source.notes, *assigned.notes, *program.summary.notes)
     ranges = value_ranges(source.calibration or ())
@@ -214,10 +273,16 @@ def _translate(
     return Artifact(options, facts, program, reference)
 
 
+def _dump(folder: StrPath | None, graphs: Mapping[str, Graph]) -> None:
+    for name, graph in graphs.items():
+        if folder is not None:
+            write_file(Path(folder, f"{name}.ir"), to_text(graph) + "\n")
+
+
 def _can_probe(source: Source) -> bool:
     """Calibration has run the model many times, so once more costs little."""
     is_small = source.imported.operations <= PROBE_OPERATIONS and not _has_parameters(source)
-    return is_small or bool(source.calibration)
+    return (is_small and not source.imported.state) or bool(source.calibration)
 
 
 def _has_parameters(source: Source) -> bool:

@@ -14,6 +14,8 @@ AutoCast: TypeAlias = Literal["none", "matmult", "all"]
 AutoCastType: TypeAlias = Literal["bf16", "fp16", "tf32", "fp8_e4m3"]
 Goal: TypeAlias = Literal["throughput", "latency", "tiles"]
 ModelType: TypeAlias = Literal["generic", "transformer", "unet-inference"]
+Task: TypeAlias = Literal["text-generation"]
+WeightType: TypeAlias = Literal["int8", "fp8", "int4"]
 
 TARGETS: Mapping[str, Family] = {
     "vek280": "aie",
@@ -31,11 +33,14 @@ CHOICES: Mapping[str, tuple[object, ...]] = {
     "auto_cast_type": get_args(AutoCastType),
     "optimize": get_args(Goal),
     "model_type": get_args(ModelType),
+    "task": get_args(Task),
+    "quantize_weights": get_args(WeightType),
+    "no_weights": (True, False),
     "logical_nc_config": (1, 2),
     "enable_mixed_precision_accumulation": (True, False),
     "enable_saturate_infinity": (True, False),
 }
-_COUNTS = ("batch", "max_tiles", "tensor_parallel")
+_COUNTS = ("batch", "max_tiles", "tensor_parallel", "max_length")
 _FAMILY_OF_OPTION: Mapping[str, Family] = {
     "optimize": "aie",
     "max_tiles": "aie",
@@ -43,7 +48,13 @@ _FAMILY_OF_OPTION: Mapping[str, Family] = {
     "model_type": "neuron",
     "logical_nc_config": "neuron",
     "tensor_parallel": "neuron",
+    "task": "neuron",
+    "max_length": "neuron",
+    "buckets": "neuron",
+    "quantize_weights": "neuron",
+    "no_weights": "neuron",
 }
+_NOT_FOR_GENERATION = ("input_shape", "outputs", "fix_input", "quantize", "min_sqnr")
 _FAMILY_NAMES: Mapping[Family, str] = {"aie": "AI Engine", "neuron": "Neuron"}
 
 
@@ -76,8 +87,15 @@ class Options:
     logical_nc_config: int | None = None
     tensor_parallel: int = 1
 
+    task: Task | None = None
+    max_length: int | None = None
+    buckets: Sequence[int] = ()
+    quantize_weights: WeightType | None = None
+    no_weights: bool = False
+
     def __post_init__(self) -> None:
         problems = Problems()
+        object.__setattr__(self, "buckets", _plain_sizes(self.buckets))
         for item in fields(self):
             value = getattr(self, item.name)
             if item.name in ("outputs", "fix_input"):
@@ -103,6 +121,11 @@ class Options:
         for name, shape in self.input_shape.items():
             if not (isinstance(shape, Sequence) and all(map(_is_count, shape))):
                 problems.add(f"{name!r} cannot have shape {shape}", "Sizes start at 1.", "--input-shape")
+        if self.max_length and not self.task:
+            problems.add("applies only to text generation", "Add --task text-generation.", "--max-length")
+        for name in _NOT_FOR_GENERATION if self.task else ():
+            if getattr(self, name):
+                problems.add("does not apply to text generation", "Leave it out.", flag(name))
         sqnr = self.min_sqnr
         if sqnr is not None and not (isinstance(sqnr, Real) and math.isfinite(sqnr)):
             problems.add(f"cannot be {sqnr!r}", "Give a number of decibels, such as 30.", "--min-sqnr")
@@ -141,6 +164,13 @@ def _plain_names(given: object) -> tuple[str, ...]:
     if not all(isinstance(name, str) and name for name in names):
         raise Refusal(f"cannot be {given!r}", "Give the names of the outputs to keep.")
     return tuple(dict.fromkeys(map(str, names)))
+
+
+def _plain_sizes(given: object) -> tuple[int, ...]:
+    sizes: list[Any] = [] if given is None else list(given) if isinstance(given, Iterable) else [given]
+    if not all(map(_is_count, sizes)):
+        raise Refusal(f"cannot be {given!r}", "Give lengths from 1 up, such as 128,512.", "--buckets")
+    return tuple(sorted(set(map(int, sizes))))
 
 
 def _plain_arrays(given: object) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import os
 import struct
 import zipfile
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +20,8 @@ from tilewright.artifact.program import Program, Summary
 from tilewright.artifact.upgrade import FORMAT_VERSION, Contents, upgraded
 from tilewright.errors import Refusal
 from tilewright.files import DAMAGED_ARCHIVE, StrPath, atomic_file, open_file, require_relative
-from tilewright.ir import Array, Graph, Weights, serialize, weight_file
-from tilewright.ir.graph import Constant
+from tilewright.generation import Generation
+from tilewright.ir import Array, Graph, Node, Weights, serialize, weight_file
 from tilewright.ir.parameter import unfolded
 from tilewright.ir.weight_file import WeightFile
 from tilewright.options import Options
@@ -33,6 +33,7 @@ FORMAT = "tilewright-artifact"
 _MANIFEST, _IR, _PLAN, _WEIGHTS = "manifest.json", "ir.json", "plan.json", "weights.safetensors"
 _SOURCES = "sources/"
 _REFERENCE, _RECIPES = "reference.json", "weights.json"
+_TOKENIZER = "tokenizer.json"
 _LOCAL_HEADER = struct.Struct("<26x2H")
 """What comes before a member of a zip. It ends with the lengths of two more fields."""
 
@@ -59,23 +60,29 @@ class _Manifest(_Header):
     summary: Summary
     tensors: dict[str, tensors.TensorEntry]
     sha256: dict[str, str]
+    entries: dict[str, Summary] = field(default_factory=dict)
+    generation: Generation | None = None
 
 
 @step("Writing the artifact")
 def write_artifact(artifact: Artifact, path: StrPath) -> None:
-    program = artifact.program
-    members = {_PLAN: _json(program.plan)}
-    arrays: dict[str, Array | Constant] = {}
-    recipes = _recipes(program)
-    if recipes is None:
-        arrays |= {f"{_PLAN}/{name}": array for name, array in program.weights.items()}
-    for member_name, graph in ((_IR, program.graph), (_REFERENCE, artifact.reference), (_RECIPES, recipes)):
+    members: dict[str, bytes] = {}
+    arrays: dict[str, Array | Node] = {}
+    graphs = {_REFERENCE: artifact.reference}
+    for folder, program in (("", artifact.program), *((_folder(n), x) for n, x in artifact.entries.items())):
+        members[folder + _PLAN] = _json(program.plan)
+        members |= {folder + _SOURCES + name: text.encode() for name, text in program.sources.items()}
+        graphs |= {folder + _IR: program.graph, folder + _RECIPES: _recipes(program)}
+        if graphs[folder + _RECIPES] is None:
+            arrays |= {f"{folder}{_PLAN}/{name}": array for name, array in program.weights.items()}
+    for member_name, graph in graphs.items():
         if graph is not None:
             structure, constants = serialize.encode(graph)
             members[member_name] = _json(structure)
-            arrays |= {f"{member_name}/{name}": constant for name, constant in constants.items()}
-    packed = tensors.Packed(arrays)
-    members |= {_SOURCES + name: text.encode() for name, text in program.sources.items()}
+            arrays |= {f"{member_name}/{place}": graph.nodes[int(place)] for place in constants}
+    packed, generation = tensors.Packed(arrays), artifact.generation
+    if generation and generation.tokenizer:
+        members[_TOKENIZER] = generation.tokenizer.encode()
     sums = {name: hashlib.sha256(content).hexdigest() for name, content in members.items()}
     manifest = _Manifest(
         FORMAT,
@@ -83,9 +90,11 @@ def write_artifact(artifact: Artifact, path: StrPath) -> None:
         VERSION,
         artifact.options,
         artifact.source,
-        program.summary,
+        artifact.program.summary,
         packed.entries,
         sums,
+        {name: program.summary for name, program in artifact.entries.items()},
+        generation and replace(generation, tokenizer=None),
     )
     # Nothing is compressed: zlib's output differs between builds, and the bytes must not.
     with atomic_file(path) as stream, zipfile.ZipFile(stream, "w") as archive:
@@ -94,6 +103,10 @@ def write_artifact(artifact: Artifact, path: StrPath) -> None:
         with archive.open(_member(_WEIGHTS, packed.size), "w") as weights:
             for chunk in packed.chunks():
                 weights.write(chunk)
+
+
+def _folder(entry: str) -> str:
+    return f"entries/{entry}/"
 
 
 def _recipes(program: Program) -> Graph | None:
@@ -149,25 +162,42 @@ def _read(archive: zipfile.ZipFile, where: str) -> Artifact:
     if header.format_version > FORMAT_VERSION:
         what = f"has format version {header.format_version}, and this release reads up to {FORMAT_VERSION}"
         raise Refusal(what, f"Upgrade to Tilewright {header.written_by} or later.", where)
-    contents = upgraded(_contents(archive, raw, where), header.format_version)
+    members, index = _members(archive, raw, where)
+    arrays = _tensors(archive, index.tensors, Path(where), header.format_version)
+    contents = upgraded(_contents(raw, members, arrays), header.format_version)
     manifest = records.convert(contents.manifest, _Manifest)
-    graphs = {
-        name: serialize.decode(structure, _under(f"{name}/", contents.arrays))
-        for name, structure in contents.graphs.items()
+    entries = {
+        name: _program(_contents(raw, _under(_folder(name), members), _under(_folder(name), arrays)), summary)
+        for name, summary in manifest.entries.items()
     }
-    program = Program(
-        graph=graphs[_IR],
+    generation = manifest.generation
+    if generation and _TOKENIZER in members:
+        generation = replace(generation, tokenizer=members[_TOKENIZER].decode())
+    reference = _graph(contents, _REFERENCE) if _REFERENCE in contents.graphs else None
+    program = _program(contents, manifest.summary)
+    return Artifact(manifest.options, manifest.source, program, reference, entries, generation)
+
+
+def _program(contents: Contents, summary: Summary) -> Program:
+    has_recipes = _RECIPES in contents.graphs
+    return Program(
+        graph=_graph(contents, _IR),
         sources=contents.sources,
-        weights=Weights(graphs[_RECIPES].outputs)
-        if _RECIPES in graphs
+        weights=Weights(_graph(contents, _RECIPES).outputs)
+        if has_recipes
         else _under(f"{_PLAN}/", contents.arrays),
         plan=contents.plan,
-        summary=manifest.summary,
+        summary=summary,
     )
-    return Artifact(manifest.options, manifest.source, program, graphs.get(_REFERENCE))
 
 
-def _contents(archive: zipfile.ZipFile, manifest: dict[str, Any], where: str) -> Contents:
+def _graph(contents: Contents, member: str) -> Graph:
+    return serialize.decode(contents.graphs[member], _under(f"{member}/", contents.arrays))
+
+
+def _members(
+    archive: zipfile.ZipFile, manifest: dict[str, Any], where: str
+) -> tuple[dict[str, bytes], _Index]:
     index = msgspec.convert(manifest, _Index)
     # Each tensor has a checksum of its own.
     members = {name: archive.read(name) for name in index.sha256 if name != _WEIGHTS}
@@ -175,12 +205,16 @@ def _contents(archive: zipfile.ZipFile, manifest: dict[str, Any], where: str) ->
         require_relative(name, where)
         if hashlib.sha256(content).hexdigest() != index.sha256[name]:
             raise ValueError(f"{name} does not match its checksum")
+    return members, index
+
+
+def _contents(manifest: dict[str, Any], members: Mapping[str, bytes], arrays: dict[str, Any]) -> Contents:
     return Contents(
         manifest=manifest,
         plan=json.loads(members[_PLAN]),
         graphs={name: json.loads(members[name]) for name in (_IR, _REFERENCE, _RECIPES) if name in members},
         sources={name: content.decode() for name, content in _under(_SOURCES, members).items()},
-        arrays=_tensors(archive, index.tensors, Path(where), manifest["format_version"]),
+        arrays=arrays,
     )
 
 

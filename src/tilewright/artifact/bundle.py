@@ -7,7 +7,8 @@ from html import escape
 from tilewright.artifact.fingerprint import Fingerprint
 from tilewright.artifact.program import Program
 from tilewright.files import StrPath
-from tilewright.ir import Graph, TensorType
+from tilewright.generation import Generation
+from tilewright.ir import Graph, Node, TensorType
 from tilewright.ir.loss import Loss
 from tilewright.options import Options
 
@@ -38,6 +39,9 @@ class Artifact:
     program: Program
     reference: Graph | None = None
     """The source model in canonical form, if it is small, so that a report can measure error by itself."""
+    entries: Mapping[str, Program] = field(default_factory=dict)
+    """Further entry points, which share the weights and the state of `program`."""
+    generation: Generation | None = None
 
     @property
     def name(self) -> str:
@@ -49,11 +53,14 @@ class Artifact:
 
     @property
     def inputs(self) -> dict[str, TensorType]:
-        return {name: node.type for name, node in self.program.graph.inputs.items()}
+        return self._shown(self.program.graph.inputs)
 
     @property
     def outputs(self) -> dict[str, TensorType]:
-        return {name: node.type for name, node in self.program.graph.outputs.items()}
+        return self._shown(self.program.graph.outputs)
+
+    def _shown(self, ports: Mapping[str, Node]) -> dict[str, TensorType]:
+        return {name: node.type for name, node in ports.items() if name not in self.program.graph.state}
 
     def save(self, path: StrPath) -> None:
         """Write a .twx file. The same artifact always gives the same bytes."""

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import IO
@@ -12,8 +12,8 @@ import msgspec
 import numpy as np
 
 from tilewright.errors import Refusal
-from tilewright.ir import Array, Shape, weight_file
-from tilewright.ir.graph import Constant
+from tilewright.ir import Array, Node, Shape, weight_file
+from tilewright.ir.parameter import recipe_key, values_of
 from tilewright.ir.weight_file import WeightFile
 
 _SIZE_BYTES = 8
@@ -39,17 +39,18 @@ class _Place:
 class Packed:
     """Each tensor is fetched twice, for its checksum and for writing, so that only one is ever held."""
 
-    def __init__(self, tensors: Mapping[str, Array | Constant]) -> None:
+    def __init__(self, tensors: Mapping[str, Array | Node]) -> None:
         self.entries: dict[str, TensorEntry] = {}
-        known: dict[int, TensorEntry] = {}
-        stored: dict[str, tuple[Array | Constant, np.dtype[np.generic], Shape]] = {}
+        known: dict[Hashable, TensorEntry] = {}
+        stored: dict[str, tuple[Array | Node, np.dtype[np.generic], Shape]] = {}
         for name, tensor in tensors.items():
-            if id(tensor) not in known:
+            recipe = recipe_key(tensor) if isinstance(tensor, Node) else id(tensor)
+            if recipe not in known:
                 array = _fetched(tensor)
                 plain = _plain(array)
-                known[id(tensor)] = TensorEntry(_key(plain), array.dtype.name, array.shape)
-                stored.setdefault(known[id(tensor)].key, (tensor, plain.dtype, plain.shape))
-            self.entries[name] = known[id(tensor)]
+                known[recipe] = TensorEntry(_key(plain), array.dtype.name, array.shape)
+                stored.setdefault(known[recipe].key, (tensor, plain.dtype, plain.shape))
+            self.entries[name] = known[recipe]
         # The widest first keeps every tensor aligned.
         order = sorted(stored, key=lambda key: (-stored[key][1].itemsize, key))
         places, end = {}, 0
@@ -97,8 +98,8 @@ def _read_later(file: WeightFile, offset: int, entry: TensorEntry) -> Array:
     return array
 
 
-def _fetched(tensor: Array | Constant) -> Array:
-    return tensor.data if isinstance(tensor, Constant) else tensor
+def _fetched(tensor: Array | Node) -> Array:
+    return values_of(tensor) if isinstance(tensor, Node) else tensor
 
 
 def _plain(array: Array) -> Array:

@@ -89,3 +89,12 @@ def _shape(text: str) -> tuple[str, tuple[int, ...]]:
     if not name or not all(part.strip().isdecimal() for part in parts):
         raise argparse.ArgumentTypeError(f"{text!r} is not of the form NAME=1,3,32,32")
     return name, tuple(map(int, parts))
+
+
+def whole_numbers(text: str) -> list[int]:
+    try:
+        return [int(part) for part in text.split(",")]
+    except ValueError:
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not a list of whole numbers, such as 128,512"
+        ) from None

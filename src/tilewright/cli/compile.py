@@ -26,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--dump-ir", type=Path, metavar="DIR", help="write the IR after each stage")
     parser.add_argument("--no-cache", "--no_cache", action="store_true", help="compile even if done before")
     _add_tuning(parser)
+    _add_generation(parser.add_argument_group("language models", "On Neuron. MODEL may also be hf:ORG/NAME."))
     arguments.add_layout(parser, "the data of --calibrate")
     neuronx_cc.add_flags(parser)
 
@@ -80,6 +81,20 @@ def _add_neuron(group: argparse._ArgumentGroup) -> None:
     group.add_argument("--tensor-parallel", type=int, metavar="N", help="split weights over N logical cores")
 
 
+def _add_generation(group: argparse._ArgumentGroup) -> None:
+    group.add_argument("--task", choices=CHOICES["task"], help="compile a prefill and a decode step")
+    group.add_argument(
+        "--max-length", type=int, metavar="N", help="of a prompt and its continuation together"
+    )
+    about = "the lengths to which an input is padded"
+    group.add_argument("--buckets", type=arguments.whole_numbers, metavar="N,...", help=about)
+    group.add_argument(
+        "--quantize-weights", choices=CHOICES["quantize_weights"], help="keep them narrow in HBM"
+    )
+    about = "size the model from its config.json alone"
+    group.add_argument("--no-weights", action="store_const", const=True, help=about)
+
+
 def run(args: argparse.Namespace) -> int:
     if args.target is None:
         raise Refusal("is required", suggest("", TARGETS), "--target")
@@ -110,12 +125,15 @@ def run(args: argparse.Namespace) -> int:
         (command_line("check", path, model), "compare it with the model"),
         (command_line("profile", path), "modelled latency and throughput"),
     ]
+    if artifact.generation:
+        steps[0] = (command_line("generate", path, "--prompt", "TEXT"), "run the emitted code")
+    steps = steps[2:] if artifact.options.no_weights else steps
     print_table((), [(command, f"# {purpose}") for command, purpose in steps], "Next")
     return 0
 
 
 def _output_path(args: argparse.Namespace) -> Path:
-    output: Path = args.output or Path(f"{args.model.absolute().stem}.twx")
+    output: Path = args.output or Path(f"{_stem(args.model.absolute())}.twx")
     if output.suffix == ".neff":
         fix = f"Write {output.with_suffix('.twx')}, then `tilewright build` it where the SDK is."
         raise Refusal("only AWS's compiler can make a NEFF", fix, str(output))
@@ -127,3 +145,8 @@ def _output_path(args: argparse.Namespace) -> Path:
             if FORMAT.encode() not in stream.read(256):
                 raise Refusal("exists and is not an artifact", "Name the file to write with -o.", str(output))
     return output
+
+
+def _stem(model: Path) -> str:
+    """A model's name on the hub may hold a dot, as in Qwen2.5."""
+    return model.stem if model.exists() else model.name.removeprefix("hf:")

@@ -15,10 +15,10 @@ if TYPE_CHECKING:
 _PIPE_WIDTH = 10_000
 
 
-def print_text(text: str = "") -> None:
+def print_text(text: str = "", end: str = "\n") -> None:
     encoding = sys.stdout.encoding or "utf-8"
     with undisturbed():
-        print(printable(text).encode(encoding, "backslashreplace").decode(encoding))
+        print(printable(text).encode(encoding, "backslashreplace").decode(encoding), end=end)
 
 
 def print_json(data: object) -> None:

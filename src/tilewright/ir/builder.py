@@ -34,6 +34,9 @@ class Builder:
     def input(self, port: str, shape: Iterable[int], dtype: DType = DType.F32) -> Node:
         return self.apply(Input(port, TensorType(_ints(shape), dtype))).named(port)
 
+    def state(self, port: str, shape: Iterable[int], dtype: DType = DType.F32) -> Node:
+        return self.apply(ops.State(port, TensorType(_ints(shape), dtype))).named(port)
+
     def constant(
         self, data: ArrayLike, dtype: DType | None = None, quant: Quantization | None = None
     ) -> Node:

@@ -72,6 +72,11 @@ class Input(Op):
         raise KeyError(f"no value was given for the input {self.port!r}")
 
 
+@dataclass(frozen=True)
+class State(Input):
+    """An input that stays on the device. It starts as zeros, and an output of its name is its next value."""
+
+
 @dataclass(frozen=True, eq=False)
 class Constant(Op):
     data: Array = field(repr=False)
@@ -192,6 +197,12 @@ class Graph:
         require(
             ports == dict(self.inputs) and len(found) == len(ports), "the input nodes and the ports differ"
         )
+        kept = (self.outputs.get(name, node).type == node.type for name, node in self.state.items())
+        require(all(kept), "an output has the name of a state, but not its type")
+
+    @cached_property
+    def state(self) -> Mapping[str, Node]:
+        return {name: node for name, node in self.inputs.items() if isinstance(node.op, State)}
 
     @cached_property
     def nodes(self) -> tuple[Node, ...]:

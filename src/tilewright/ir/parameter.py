@@ -1,6 +1,6 @@
 """Weights that are not in memory: they are read on demand, computed on demand, or absent."""
 
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterator, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -9,7 +9,8 @@ from tilewright.errors import Refusal
 from tilewright.ir import interpreter, ops
 from tilewright.ir.graph import Constant, Loop, Node, Op
 from tilewright.ir.ops.loops import Flow
-from tilewright.ir.types import Array, TensorType
+from tilewright.ir.types import Array, DType, TensorType
+from tilewright.ir.weight_file import LEAST_PARAMETER_BYTES
 
 _DECLARED_EXTREMES = (-1.0, 1.0)
 """What absent weights are taken to be: finite, and within the range of every float type."""
@@ -57,11 +58,13 @@ class Parameter(Constant):
 
     @cached_property
     def extremes(self) -> tuple[float, float]:
+        """A slice has those of the whole, which bound its own."""
         if self.is_absent:
             return _DECLARED_EXTREMES
         if isinstance(recipe := self.source, Node):
-            if isinstance(recipe.op, ops.Reshape | ops.Transpose | ops.Broadcast):
-                return recipe.inputs[0].extremes
+            if isinstance(recipe.op, ops.Reshape | ops.Transpose | ops.Broadcast | ops.Slice | ops.Concat):
+                ends = np.array([operand.extremes for operand in recipe.inputs])
+                return float(ends.min()), float(ends.max())
             if isinstance(recipe.op, ops.Cast) and recipe.dtype.is_float and not recipe.op.saturate:
                 low, high = recipe.dtype.store(np.array(recipe.inputs[0].extremes))
                 return float(low), float(high)
@@ -117,11 +120,22 @@ def folded(node: Node) -> Node:
         op = Varying(op.loop, node.inputs)
     elif isinstance(op, ops.Dequantize) or not op.folds:
         return node
+    elif isinstance(op, ops.Cast) and (narrow := _before_widening(node.inputs[0])):
+        is_same = narrow.type == node.type and not op.saturate
+        return narrow if is_same else folded(Node(op, (narrow,), node.type, node.layer))
     elif len(values) == len(node.inputs):
         op = Constant(interpreter.evaluate(node, values), node.type)
     else:
         op = Parameter(next(x.op.key for x in node.inputs if isinstance(x.op, Parameter)), node.type, node)
     return Node(op, (), node.type, node.layer)
+
+
+def _before_widening(constant: Node) -> Node | None:
+    """So that 16-bit weights need not pass through FP32."""
+    recipe = constant.op.source if isinstance(constant.op, Parameter) else None
+    if not isinstance(recipe, Node) or recipe.op != ops.Cast(DType.F32):
+        return None
+    return recipe.inputs[0] if recipe.inputs[0].dtype in (DType.BF16, DType.F16) else None
 
 
 def transformed(constant: Node, change: Callable[[Node], Node]) -> Node:
@@ -130,6 +144,25 @@ def transformed(constant: Node, change: Callable[[Node], Node]) -> Node:
         return change(constant)
     members = [change(constant.at(iteration)) for iteration in range(loop.count)]
     return Node(Varying(loop, members), (), members[0].type, constant.layer)
+
+
+def recipe_key(node: Node) -> Hashable:
+    """Equal for constants that are made in the same way from the same stored values."""
+    op = node.op
+    if not isinstance(op, Constant):
+        is_idle = isinstance(op, ops.Slice | ops.Broadcast | ops.Cast) and node.type == node.inputs[0].type
+        return (
+            recipe_key(node.inputs[0])
+            if is_idle and not _reverses(op)
+            else (op, *map(recipe_key, node.inputs))
+        )
+    if not isinstance(op, Parameter):
+        return op.type, id(op.data) if op.data.nbytes >= LEAST_PARAMETER_BYTES else op.data.tobytes()
+    return recipe_key(op.source) if isinstance(op.source, Node) else (op.type, op.source or op.key)
+
+
+def _reverses(op: Op) -> bool:
+    return isinstance(op, ops.Slice) and min(op.steps, default=1) < 0
 
 
 def values_of(node: Node) -> Array:

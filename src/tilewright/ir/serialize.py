@@ -16,6 +16,7 @@ from tilewright.ir.types import Array, TensorType
 # Spelled out, so that renaming a class does not change the format.
 OPS: Mapping[str, type[Op]] = {
     "Input": Input,
+    "State": ops.State,
     "Constant": Constant,
     "Parameter": Parameter,
     "Elementwise": ops.Elementwise,
@@ -28,6 +29,9 @@ OPS: Mapping[str, type[Op]] = {
     "Softmax": ops.Softmax,
     "Normalize": ops.Normalize,
     "Attention": ops.Attention,
+    "CachedAttention": ops.CachedAttention,
+    "ExpertMatMul": ops.ExpertMatMul,
+    "UpdateSlice": ops.UpdateSlice,
     "Cast": ops.Cast,
     "Quantize": ops.Quantize,
     "Dequantize": ops.Dequantize,

@@ -7,15 +7,20 @@ _CONVERSIONS = (ops.Cast, ops.Quantize, ops.Dequantize, ops.Reshape, ops.Transpo
 
 
 def weight_bytes_read(graph: Graph) -> int:
-    """Of a table that is only gathered from, just the rows that are taken."""
-    total = 0
-    for node in graph.nodes:
-        if node.is_constant:
-            users = graph.users[node]
-            is_table = all(isinstance(user.op, ops.Gather) and user.inputs[0] is node for user in users)
-            taken = sum(user.type.nbytes for user in users) if is_table else node.type.nbytes
-            total += min(taken, node.type.nbytes)
-    return total
+    """Of a table that is only gathered from, just the rows that are taken; of experts, those chosen."""
+    return sum(_bytes_read(graph, node) for node in graph.nodes if node.is_constant)
+
+
+def _bytes_read(graph: Graph, weights: Node) -> int:
+    taken = 0
+    for user in graph.users[weights]:
+        if isinstance(user.op, ops.Gather) and user.inputs[0] is weights:
+            taken += user.type.nbytes
+        elif isinstance(user.op, ops.ExpertMatMul) and user.inputs[1] is weights:
+            taken += weights.type.nbytes // weights.shape[0] * user.inputs[2].type.size
+        else:
+            return weights.type.nbytes
+    return min(taken, weights.type.nbytes)
 
 
 def port_bytes(graph: Graph) -> int:

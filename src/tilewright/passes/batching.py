@@ -102,7 +102,7 @@ class BatchFlow:
 def rows_per_call(graph: Graph) -> int | None:
     """The batch size, if axis 0 of every port is a batch of independent rows."""
     leading = {node.shape[:1] for node in (*graph.inputs.values(), *graph.outputs.values())}
-    if len(leading) != 1 or leading & {(), (0,)}:
+    if graph.state or len(leading) != 1 or leading & {(), (0,)}:
         return None
     ((rows,),) = leading
     if rows == 1:

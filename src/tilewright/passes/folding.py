@@ -99,7 +99,8 @@ def affine_into_norm(b: Rewriter, node: Node, op: ops.Elementwise) -> Node | Non
         return None
     own = Builder(norm.layer)
     gain = own.mul(gain, amount) if op.fn is Fn.MUL else gain
-    return own.apply(norm.op, x, gain, own.map(op.fn, bias, amount)) if _is_finite(amount) else None
+    bias = bias if op.fn is Fn.MUL and bias.scalar == 0 else own.map(op.fn, bias, amount)
+    return own.apply(norm.op, x, gain, bias) if _is_finite(amount) else None
 
 
 @rule(ops.Conv, ops.Pool)

@@ -6,7 +6,7 @@ then matched against each earlier block, operand by operand, and only what match
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 import numpy as np
@@ -38,7 +38,7 @@ def find_repeats(graph: Graph) -> Graph:
         # The first block may also make something that all the others use.
         for kept in (matches, matches[1:]):
             if is_worth_a_loop(len(kept), block.body) and _is_closed(block, kept):
-                return find_repeats(_rolled(graph, block, kept))
+                return find_repeats(_rolled(graph, _with_updates(graph, block, kept), kept))
     return graph
 
 
@@ -161,6 +161,42 @@ def _is_closed(block: _Block, matches: Sequence[Match]) -> bool:
     operands = _operands(block)
     needed = [*(matches[0][x] for x in block.carried), *(match[x] for match in matches for x in operands)]
     return {match[node] for match in matches for node in block.body}.isdisjoint(in_order(needed))
+
+
+def _with_updates(graph: Graph, block: _Block, matches: Sequence[Match]) -> _Block:
+    """With what it does only for the sake of a state, where all blocks do alike. Extends `matches`."""
+    if not graph.state:
+        return block
+    shown = set(in_order(node for name, node in graph.outputs.items() if name not in graph.state))
+    body = list(block.body)
+    known = {*body, *block.carried}
+    for node in graph.nodes:
+        source = next((x for x in node.inputs if x in known and x not in block.carried), None)
+        if node in shown or source is None or node in known:
+            continue
+        twins = [_twin(graph, node, source, match) for match in matches]
+        if all(twins) and _is_closed(
+            replace(block, body=(*body, node)), [m | t for m, t in zip(matches, twins, strict=True)]
+        ):
+            for match, twin in zip(matches, twins, strict=True):
+                match |= twin
+            body.append(node)
+            known.add(node)
+    return replace(block, body=tuple(body))
+
+
+def _twin(graph: Graph, node: Node, source: Node, match: Match) -> Match:
+    """What stands for the node and its operands in another block. Empty if nothing does."""
+    for other in graph.users[match[source]]:
+        if other.op == node.op and [x.type for x in other.inputs] == [x.type for x in node.inputs]:
+            pairs = dict(zip(node.inputs, other.inputs, strict=True))
+            may_differ = {x for x in pairs if x not in match and not x.is_constant}
+            if all(
+                ours in may_differ or _is_same(match.get(ours, ours), theirs)
+                for ours, theirs in pairs.items()
+            ):
+                return pairs | {node: other}
+    return {}
 
 
 def _rolled(graph: Graph, block: _Block, matches: Sequence[Match]) -> Graph:

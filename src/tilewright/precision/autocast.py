@@ -13,7 +13,7 @@ from tilewright.passes.rewrite import expand, rebuild, rewrite, with_operands
 from tilewright.precision.analysis.masks import feeding, masked_scores
 from tilewright.precision.rewrites import roundings
 
-MATRIX_OPS = (ops.MatMul, ops.Conv, ops.Attention)
+MATRIX_OPS = (ops.MatMul, ops.ExpertMatMul, ops.Conv, ops.Attention)
 
 _NEEDS_EVERY_BIT = (Fn.FLOOR, Fn.CEIL, Fn.ROUND, Fn.REM, Fn.SIN, Fn.COS)
 _FP8_HEADROOM = 2.0
@@ -52,7 +52,7 @@ def choose(graph: Graph, dtype: DType, native: tuple[DType, ...], everything: bo
         floats = [x.dtype for x in node.inputs if x.dtype.is_float and not x.quant]
         wide = any(t.itemsize >= 4 or t not in native for t in floats)
         if isinstance(node.op, MATRIX_OPS):
-            weighted = not isinstance(node.op, ops.Attention) and node.inputs[1].is_constant
+            weighted = isinstance(node.op, ops.MatMul | ops.Conv) and node.inputs[1].is_constant
             if floats and is_fp8(dtype) and weighted:
                 types[node] = dtype
             elif wide and all(_fits(x, other) for x in node.inputs[:2]):
@@ -99,13 +99,19 @@ class _Caster:
                 if changed == op
                 else b.apply(changed, *operands).named(node.name)
             )
+        if isinstance(op, ops.UpdateSlice):
+            update = self.convert(operands[1], operands[0].dtype, node.inputs[1])
+            return with_operands(b, node, (operands[0], update, operands[2]))
         if isinstance(op, ops.Repeat):
             carried = len(operands) - len(op.slots)
             wanted_types = [x.dtype for x in (*operands[:carried] * 2, *operands[2 * carried :])]
             return with_operands(b, node, tuple(map(self.convert, operands, wanted_types, node.inputs)))
-        # A view of one tensor and a conversion take it in whatever type it has.
-        if isinstance(op, ops.Cast | ops.Quantize | ops.Result) or (
-            isinstance(op, ops.View) and len(operands) == 1
+        # These take their operands in whatever types they have. A cache has the type of its state.
+        is_state = isinstance(op, ops.Argument) and isinstance(node.inputs[0].op, ops.State)
+        if (
+            is_state
+            or isinstance(op, ops.Cast | ops.Quantize | ops.Result | ops.CachedAttention)
+            or (isinstance(op, ops.View) and len(operands) == 1)
         ):
             return with_operands(b, node, operands)
         types = [dtype or self._native(old.dtype) for old in node.inputs]

@@ -1,11 +1,12 @@
 """A loaded model: it runs, profiles and exports an artifact's emitted code."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -22,6 +23,9 @@ from tilewright.ir import Array, TensorType
 from tilewright.progress import step
 from tilewright.runtime.executor import Executor
 from tilewright.runtime.watch import Watch
+
+if TYPE_CHECKING:
+    from tilewright.runtime.text import TextGenerator
 
 # The NKI simulator takes milliseconds a call, so a whole block would leave the progress line standing.
 _MOST_CALLS_AT_ONCE = {"neuron": 64}
@@ -103,9 +107,34 @@ class Model:
             write_npz(path, shapes, self._results(calls))
         return calls.samples
 
+    def generate(
+        self,
+        inputs: object,
+        max_new_tokens: int | None = None,
+        *,
+        temperature: float | None = None,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        seed: int | None = None,
+        decoder_input_ids: object = None,
+        on_token: Callable[[int, int], object] | None = None,
+    ) -> Any:
+        """The prompt and its continuation, from an artifact compiled with `task="text-generation"`.
+
+        `inputs` is a row of token ids, an array of rows, a list of rows of any lengths, or text, and the
+        result has the same form. For a model with an encoder they are the encoder's input, and the result is
+        the decoder's tokens. Decoding is greedy unless a temperature, `top_k`, `top_p` or a seed is given.
+        `on_token` is told the row and the token as each is made.
+        """
+        sampling = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "seed": seed}
+        more = {"decoder_input_ids": decoder_input_ids, "on_token": on_token}
+        return self._generator().generate(inputs, max_new_tokens, sampling, **more)
+
     def profile(self) -> Profile:
         """The modelled timing of one call of the compiled batch."""
         artifact, executor, _ = self._loaded
+        if artifact.generation:
+            return self._generator().profile()
         with step("Profiling"):
             profile = executor.profile(artifact.source.operations)
         rate = profile.samples_per_second * (artifact.source.rows_per_call or 1)
@@ -158,9 +187,14 @@ class Model:
     def _take(self, artifact: Artifact) -> None:
         """In one assignment, since other threads may be running the model."""
         self._loaded = artifact, make_executor(artifact, self._simulator), Watch(artifact)
+        self._generator = cache(partial(_text_generator, artifact))
 
     @contextmanager
     def _open(self, data: object) -> Iterator[Calls]:
+        if self.artifact.generation:
+            raise Refusal(
+                "the artifact generates text", "Use `tilewright generate`, or `generate` in Python."
+            )
         rows = self.artifact.source.rows_per_call
         with open_data(data, self.inputs, rows is not None) as found:
             yield Calls(found, self.inputs, rows, self._loaded[2].warn)
@@ -177,6 +211,12 @@ class Model:
             watch.look(block.inputs, results)
             done += block.samples
             yield {name: calls.trim(results[name], block) for name in outputs}
+
+
+def _text_generator(artifact: Artifact) -> "TextGenerator":
+    from tilewright.runtime.text import TextGenerator
+
+    return TextGenerator(artifact)
 
 
 def _unpickle(content: bytes, threads: int | None, simulator: str | None) -> Model:

@@ -1,12 +1,14 @@
 """Runs and times a Neuron program's emitted kernels on the NKI simulator."""
 
 import math
-from collections.abc import Mapping
+import threading
+from collections.abc import Hashable, Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import msgspec
 import numpy as np
@@ -17,16 +19,27 @@ from tilewright.errors import Refusal
 from tilewright.files import Content
 from tilewright.hardware.neuron.devices import device
 from tilewright.hardware.profile import Profile
-from tilewright.ir import Array, DType, Node, Weights
+from tilewright.ir import Array, DType, Node, Weights, ops
+from tilewright.ir.parameter import recipe_key
 from tilewright.ir.traffic import weight_bytes_read
 from tilewright.options import Options
 from tilewright.runtime import neuron_sdk
 from tilewright.sim.nki import Simulator, load_sources
-from tilewright.targets.neuron.interface import PLAN_VERSION, Plan, Recorded
+from tilewright.targets.neuron.capacity import hbm_bytes
+from tilewright.targets.neuron.interface import PLAN_VERSION, Plan, Port, Recorded
+
+State: TypeAlias = dict[str, list[Array]]
+"""Each rank's part of each state, by name. Kernels write these arrays in place."""
 
 
 class NeuronExecutor:
-    def __init__(self, program: Program, options: Options) -> None:
+    def __init__(
+        self, program: Program, options: Options, store: dict[Hashable, Array] | None = None
+    ) -> None:
+        """Executors that share a `store` hold one copy of the weights that they have in common."""
+        self._store = {} if store is None else store
+        self._state: State = {}
+        self._turn = threading.Lock() if program.graph.state else nullcontext()
         self._program = program
         self._options = options
         if program.plan.get("version") != PLAN_VERSION:
@@ -42,46 +55,59 @@ class NeuronExecutor:
 
     @cached_property
     def _weights(self) -> dict[str, Array]:
-        return dict(self._program.weights)
+        weights = self._program.weights
+        if not isinstance(weights, Weights):
+            return dict(weights)
+        recipes = {name: recipe_key(node) for name, node in weights.nodes.items()}
+        self._store |= {
+            recipe: weights[name] for name, recipe in recipes.items() if recipe not in self._store
+        }
+        return {name: self._store[recipe] for name, recipe in recipes.items()}
 
     def run(self, inputs: Mapping[str, Array], threads: int | None) -> dict[str, Array]:
-        calls = [
-            self._call(call, Simulator(self._options.target, timing=False)) for call in _each_call(inputs)
-        ]
+        with self._turn:
+            calls = [self.call(call, self._state) for call in _each_call(inputs)]
         return {port.name: np.stack([call[port.name] for call in calls]) for port in self._plan.outputs}
+
+    def call(self, inputs: Mapping[str, Array], state: State) -> dict[str, Array]:
+        return self._call(inputs, state, Simulator(self._options.target, timing=False))
 
     def record(self, inputs: Mapping[str, Array]) -> dict[Node, Array]:
         graph = self._program.graph
-        calls = []
+        calls, state = [], State()
         for call in _each_call(inputs):
             simulator = Simulator(self._options.target, timing=False, keep=True)
-            outputs = self._call(call, simulator, trace=True)
+            outputs = self._call(call, state, simulator, trace=True)
             values = {
                 graph.nodes[item.node]: self._seen(item, simulator.tensors) for item in self._plan.recorded
             }
-            calls.append(values | {node: outputs[name] for name, node in graph.outputs.items()})
+            calls.append(values | {graph.outputs[name]: array for name, array in outputs.items()})
         return {node: np.stack([call[node] for call in calls]) for node in calls[0]}
 
     def profile(self, operations: int) -> Profile:
         simulator = Simulator(self._options.target, arithmetic=False, fold=True)
         host = self._sources.module("host")
-        blanks = [
-            np.broadcast_to(np.zeros((), host.element_type(port.stored)), port.matrix)
-            for port in self._plan.inputs
-            if port.matrix
-        ]
+
+        def blank(port: Port) -> Array:
+            return np.broadcast_to(np.zeros((), host.element_type(port.stored)), port.matrix or ())
+
+        blanks = [blank(port) for port in self._plan.inputs if port.matrix]
+        state = {port.name: [blank(port)] * len(self._plan.weights) for port in self._plan.state}
         weights = self._program.weights
         self._launch(
-            blanks, weights.blanks() if isinstance(weights, Weights) else weights, simulator, trace=False
+            blanks, state, weights.blanks() if isinstance(weights, Weights) else weights, simulator, False
         )
         starts = [*self._plan.layers, (self._program.sources["model.py"].count("\n") + 1, "")]
         layers = {n: name for (first, name), (end, _) in pairwise(starts) for n in range(first, end)}
         profile = simulator.profile(operations, layers)
         # The simulator knows only what the kernels do move, which is more than they must.
         moving_us = self._least_hbm_bytes() / device(self._options.target).hbm_bytes_per_ns / 1e3
-        return replace(profile, roofline_us=max(profile.latency_us * profile.peak_fraction, moving_us))
+        roofline_us = max(profile.latency_us * profile.peak_fraction, moving_us)
+        return replace(profile, roofline_us=roofline_us, hbm_bytes=hbm_bytes([self._program]))
 
     def export(self) -> Mapping[str, Content]:
+        if self._plan.state:
+            raise Refusal("a model with state cannot be exported", "Run it on the simulator.")
         return neuron_sdk.package(self._program, self._plan, self._options)
 
     def require_vendor_tools(self) -> None:
@@ -102,22 +128,46 @@ class NeuronExecutor:
             raise Refusal(str(error), "A NeuronCore has no wider integers.") from error
 
     def _least_hbm_bytes(self) -> float:
-        """For one rank: the ports, and its share of the weights, read once."""
-        ports = (*self._plan.inputs, *self._plan.outputs)
+        """For one rank: the ports, the state that is read, and its share of the weights, each once."""
+        graph = self._program.graph
+        is_read = {
+            name
+            for name, x in graph.state.items()
+            if any(not isinstance(u.op, ops.UpdateSlice) for u in graph.users[x])
+        }
+        ports = (*self._plan.inputs, *self._plan.outputs, *(x for x in self._plan.state if x.name in is_read))
         at_ports = sum(math.prod(port.shape) * DType(port.stored).itemsize for port in ports)
         return at_ports + weight_bytes_read(self._program.graph) / len(self._plan.weights)
 
     def _call(
-        self, inputs: Mapping[str, Array], simulator: Simulator, trace: bool = False
+        self, inputs: Mapping[str, Array], state: State, simulator: Simulator, trace: bool = False
     ) -> dict[str, Array]:
-        results = self._launch(self._packed(inputs), self._weights, simulator, trace)
-        return dict(self._sources.module("host").unpack(self._program.plan, results))
+        host, weights = self._sources.module("host"), self._weights
+        for port in self._plan.state:
+            if port.name not in state:
+                state[port.name] = [
+                    np.zeros(port.matrix or (), host.element_type(port.stored)) for _ in self._plan.weights
+                ]
+        results = self._launch(self._packed(inputs), state, weights, simulator, trace)
+        return dict(host.unpack(self._program.plan, results))
 
     def _launch(
-        self, arguments: list[Array], weights: Mapping[str, Array], simulator: Simulator, trace: bool
+        self,
+        arguments: list[Array],
+        state: State,
+        weights: Mapping[str, Array],
+        simulator: Simulator,
+        trace: bool,
     ) -> Any:
         """Every rank ends with the same outputs, so the first one's are taken."""
-        by_rank = [[*arguments, *(weights[key] for key in keys)] for keys in self._plan.weights]
+        by_rank = [
+            [
+                *arguments,
+                *(state[port.name][rank] for port in self._plan.state),
+                *(weights[key] for key in keys),
+            ]
+            for rank, keys in enumerate(self._plan.weights)
+        ]
         forward = partial(self._sources.module("model").forward, trace=trace)
         return simulator.call_ranks(forward, by_rank, lnc=self._plan.cores)[0]
 

@@ -1,9 +1,10 @@
 """Every op. Those that only machine graphs hold are reached through `integer` and `state_space`."""
 
-from tilewright.ir.graph import Constant, Input, Op
+from tilewright.ir.graph import Constant, Input, Op, State
 from tilewright.ir.ops import integer, state_space
 from tilewright.ir.ops.composite import Attention, Composite, Normalize, Softmax
 from tilewright.ir.ops.convert import Cast, Dequantize, Quantize
+from tilewright.ir.ops.decoding import CachedAttention, ExpertMatMul, UpdateSlice
 from tilewright.ir.ops.elementwise import Elementwise, Fn
 from tilewright.ir.ops.index import Gather, GatherElements, TopK
 from tilewright.ir.ops.linear import Conv, MatMul
@@ -13,15 +14,15 @@ from tilewright.ir.ops.views import Broadcast, Concat, Pad, Reshape, Slice, Tran
 from tilewright.ir.ops.window import Window
 
 __all__ = [
-    "Argument", "Attention", "Broadcast", "Cast", "Composite", "Concat", "Constant", "Conv", "Dequantize",
-    "Elementwise", "Fn", "Gather", "GatherElements", "Input", "LoopOp", "MatMul", "Normalize", "Pad", "Pool",
-    "Quantize", "Reduce", "Reduction", "Repeat", "Reshape", "Result", "Scan", "Slice", "Softmax", "TopK",
-    "Transpose", "View", "Window", "does_arithmetic", "integer", "state_space",
+    "Argument", "Attention", "Broadcast", "CachedAttention", "Cast", "Composite", "Concat", "Constant",
+    "Conv", "Dequantize", "Elementwise", "ExpertMatMul", "Fn", "Gather", "GatherElements", "Input", "LoopOp",
+    "MatMul", "Normalize", "Pad", "Pool", "Quantize", "Reduce", "Reduction", "Repeat", "Reshape", "Result",
+    "Scan", "Slice", "Softmax", "State", "TopK", "Transpose", "UpdateSlice", "View", "Window",
+    "does_arithmetic", "integer", "state_space",
 ]  # fmt: skip
 
 
 def does_arithmetic(op: Op) -> bool:
     """False for an op that only moves values or converts them."""
-    return not isinstance(
-        op, View | Gather | GatherElements | Input | Constant | Cast | Quantize | Dequantize | LoopOp
-    )
+    moving = View | Gather | GatherElements | UpdateSlice | LoopOp
+    return not isinstance(op, moving | Input | Constant | Cast | Quantize | Dequantize)

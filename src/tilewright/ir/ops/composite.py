@@ -30,11 +30,11 @@ class Softmax(Composite):
     def infer(self, *operands: TensorType) -> TensorType:
         (x,) = operands
         check_axes((self.axis,), x)
-        _require_floats(operands)
+        require_floats(operands)
         return x
 
     def evaluate(self, node: Node, *operands: Array) -> Array:
-        return _softmax(operands[0], self.axis)
+        return softmax(operands[0], self.axis)
 
     def expand(self, b: "Builder", *operands: Node) -> Node:
         (x,) = operands
@@ -56,7 +56,7 @@ class Normalize(Composite):
     def infer(self, *operands: TensorType) -> TensorType:
         x, gain, bias = operands
         check_axes(self.axes, x)
-        _require_floats(operands)
+        require_floats(operands)
         fits = broadcasts_to(gain.shape, x.shape) and broadcasts_to(bias.shape, x.shape)
         require(fits, f"gain {list(gain.shape)} and bias {list(bias.shape)} do not fit {list(x.shape)}")
         return x
@@ -87,7 +87,7 @@ class Attention(Composite):
 
     def infer(self, *operands: TensorType) -> TensorType:
         q, k, v, *mask = operands
-        _require_floats(operands)
+        require_floats(operands)
         fits = min(q.rank, k.rank, v.rank) >= 2 and q.shape[-1] == k.shape[-1] and k.shape[-2] == v.shape[-2]
         require(fits and q.dtype == k.dtype == v.dtype, f"query {q}, key {k} and value {v} do not fit")
         batch = broadcast_shapes(q.shape[:-2], k.shape[:-2], v.shape[:-2])
@@ -98,7 +98,7 @@ class Attention(Composite):
 
     def evaluate(self, node: Node, *operands: Array) -> Array:
         q, k, v, *mask = operands
-        return np.asarray(_softmax(q @ k.swapaxes(-1, -2) * self.scale + sum(mask), -1) @ v)
+        return np.asarray(softmax(q @ k.swapaxes(-1, -2) * self.scale + sum(mask), -1) @ v)
 
     def expand(self, b: "Builder", *operands: Node) -> Node:
         q, k, v, *mask = operands
@@ -112,10 +112,10 @@ class Attention(Composite):
         return 2 * math.prod(node.shape[:-1]) * k.shape[-2] * (q.shape[-1] + v.shape[-1])
 
 
-def _require_floats(operands: tuple[TensorType, ...]) -> None:
+def require_floats(operands: tuple[TensorType, ...]) -> None:
     require(all(t.dtype.is_float and not t.quant for t in operands), "the operands must be floats")
 
 
-def _softmax(x: Array, axis: int) -> Array:
+def softmax(x: Array, axis: int) -> Array:
     weights = np.exp(x - x.max(axis, keepdims=True, initial=-np.inf))
     return np.asarray(weights / weights.sum(axis, keepdims=True))

@@ -24,7 +24,7 @@ class Gather(Op):
 
     def evaluate(self, node: Node, *operands: Array) -> Array:
         table, indices = operands
-        return np.asarray(np.take(table, _in_range(indices, table.shape[self.axis], node), self.axis))
+        return np.asarray(np.take(table, in_range(indices, table.shape[self.axis], node), self.axis))
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class GatherElements(Op):
 
     def evaluate(self, node: Node, *operands: Array) -> Array:
         x, indices = operands
-        return np.take_along_axis(x, _in_range(indices, x.shape[self.axis], node), self.axis)
+        return np.take_along_axis(x, in_range(indices, x.shape[self.axis], node), self.axis)
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class TopK(Op):
         return np.argsort(x, self.axis, kind="stable").take(np.arange(self.count), self.axis)
 
 
-def _in_range(indices: Array, size: int, node: Node) -> Array:
+def in_range(indices: Array, size: int, node: Node) -> Array:
     outside = indices[(indices < -size) | (indices >= size)]
     if outside.size:
         raise Refusal(

@@ -3,6 +3,8 @@
 `lowering.py` lists its stages, each of which has a folder.
 """
 
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from tilewright import records
@@ -33,9 +35,32 @@ def unsupported(graph: Graph, options: Options) -> list[Problem]:
 
 
 def lower(graph: Graph, options: Options) -> Program:
-    from tilewright.targets.neuron.lowering import lower
+    return lower_entries({"": graph}, options)[""]
 
-    return lower(graph, options)
+
+def lower_entries(graphs: Mapping[str, Graph], options: Options) -> dict[str, Program]:
+    """Programs that are on the device together, and share their weights and their state."""
+    from tilewright.targets.neuron import capacity, lowering
+
+    def lower_each(chosen: Options) -> dict[str, Program]:
+        return {name: lowering.lower(graph, chosen) for name, graph in graphs.items()}
+
+    # Earlier releases compiled any degree for a plain model, so there it stays a note.
+    if (problem := capacity.unconnected(options)) and options.task:
+        raise Refusal(*problem, "--tensor-parallel")
+    programs = lower_each(options)
+    capacity.require_same_state(programs.values())
+    capacity.require_room(programs.values(), options, lower_each)
+    notes = [f"{problem[0]}, so this runs only on the simulator. {problem[1]}"] if problem else []
+    if len(programs) > 1:
+        total = capacity.hbm_bytes(programs.values())
+        notes.append(
+            f"The model fits: its {len(programs)} entry points take {total:,} bytes of each rank's HBM."
+        )
+    return {
+        name: replace(x, summary=replace(x.summary, notes=(*x.summary.notes, *notes)))
+        for name, x in programs.items()
+    }
 
 
 def rebind(program: Program, graph: Graph, options: Options) -> Program:
@@ -53,3 +78,11 @@ def rebind(program: Program, graph: Graph, options: Options) -> Program:
             "Compile the new model instead.",
         )
     return changed
+
+
+def rebind_entries(
+    programs: Mapping[str, Program], graphs: Mapping[str, Graph], options: Options
+) -> dict[str, Program]:
+    if programs.keys() != graphs.keys():
+        raise Refusal("the new model has other entry points", "Compile it instead.")
+    return {name: rebind(programs[name], graph, options) for name, graph in graphs.items()}

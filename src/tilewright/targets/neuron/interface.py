@@ -47,3 +47,7 @@ class Plan:
     layers: tuple[tuple[int, str], ...]
     """The lines of model.py at which each layer's code begins."""
     choices: Choices | None = None
+    state: tuple[Port, ...] = ()
+    """One rank's part of each. The kernel takes them between the inputs and the weights."""
+    updated: tuple[str, ...] = ()
+    """The states that the kernel writes, and returns after its outputs."""

@@ -8,7 +8,9 @@ emit/        prints the program
 tuning/      runs the last three for each set of choices that it tries
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 
 import msgspec
 
@@ -17,13 +19,15 @@ from tilewright.errors import Refusal
 from tilewright.ir import Builder, DType, Graph, Node, Weights, ops
 from tilewright.options import Options
 from tilewright.passes.loops import with_casts_carried
+from tilewright.passes.products import split_products
 from tilewright.passes.rewrite import rebuild
 from tilewright.targets.neuron import support
 from tilewright.targets.neuron.graph.bands import Banded, in_bands, unbanded
 from tilewright.targets.neuron.graph.legalize import legalize
-from tilewright.targets.neuron.graph.parallel import on_rank, rank_graph
+from tilewright.targets.neuron.graph.parallel import rank_graph
 from tilewright.targets.neuron.graph.parameters import with_parameters
 from tilewright.targets.neuron.graph.projections import join_projections
+from tilewright.targets.neuron.graph.shards import on_rank
 from tilewright.targets.neuron.interface import PLAN_VERSION, Choices, Plan, Port
 from tilewright.targets.neuron.schedule.scheduler import schedule
 from tilewright.targets.neuron.schedule.views import Buffer, on_device
@@ -41,7 +45,8 @@ def lower(graph: Graph, options: Options, choices: Choices | None = None) -> Pro
         raise Refusal(problems)
     graph = _names_on_casts(with_parameters(with_casts_carried(graph)))
     ranks = options.tensor_parallel
-    steps = schedule(_rank_graph(_numbered(graph), options, settings), settings.fuse)
+    own = _rank_graph(_numbered(graph), options, settings)
+    steps = schedule(own, settings.fuse)
     variants: dict[int, int] = {}
     if choices:
         settings, variants = replace(settings, split=Split(choices.split)), dict(choices.variants)
@@ -55,8 +60,10 @@ def lower(graph: Graph, options: Options, choices: Choices | None = None) -> Pro
     plan = Plan(
         version=PLAN_VERSION,
         cores=settings.cores,
-        inputs=tuple(_port(name, node, steps.inputs.get(name)) for name, node in graph.inputs.items()),
-        outputs=tuple(_port(name, node, steps.outputs.get(name)) for name, node in graph.outputs.items()),
+        inputs=_ports(graph.inputs, graph, steps.inputs),
+        outputs=_ports(graph.outputs, graph, steps.outputs),
+        state=tuple(_port(name, node, steps.state[name]) for name, node in own.graph.state.items()),
+        updated=tuple(steps.updated),
         weights=tuple(map(tuple, weights)),
         recorded=stored.recorded(built),
         layers=tuple((line, names[call]) for line, call in built.emitted.layers),
@@ -76,10 +83,11 @@ def _rank_graph(graph: Graph, options: Options, settings: Settings) -> Banded:
     ranks = options.tensor_parallel
     transformer, unet = (options.model_type == name for name in ("transformer", "unet-inference"))
     # Ranks take whole heads, which the columns of joined projections would not give them.
-    if transformer and ranks == 1:
+    # Nor would the entries of a model with state then share their weights.
+    if transformer and ranks == 1 and not graph.state:
         graph = join_projections(graph)
-    graph = legalize(graph, keep_attention=transformer, for_bands=unet)
-    graph = rank_graph(graph, ranks) if ranks > 1 else graph
+    legal = partial(legalize, keep_attention=transformer, for_bands=unet)
+    graph = legal(rank_graph(legal(split_products(graph)), ranks) if ranks > 1 else graph)
     return in_bands(graph, settings.cores, maps=unet) if transformer or unet else unbanded(graph)
 
 
@@ -105,6 +113,12 @@ def _names_on_casts(graph: Graph) -> Graph:
 def _numbered(graph: Graph) -> Graph:
     """Names survive rewriting, so a node's index as its name leads back from the plan to this graph."""
     return rebuild(graph, lambda _, node, operands: node.renamed(str(graph.index[node]), operands))
+
+
+def _ports(nodes: Mapping[str, Node], graph: Graph, buffers: Mapping[str, Buffer]) -> tuple[Port, ...]:
+    return tuple(
+        _port(name, node, buffers.get(name)) for name, node in nodes.items() if name not in graph.state
+    )
 
 
 def _port(name: str, node: Node, buffer: Buffer | None) -> Port:

@@ -3,9 +3,9 @@
 from collections import Counter
 
 from tilewright.artifact.program import LayerInfo, Summary, Usage
-from tilewright.errors import Refusal
 from tilewright.targets.neuron import support
 from tilewright.targets.neuron.allocation.calls import KernelCall
+from tilewright.targets.neuron.capacity import HBM
 from tilewright.targets.neuron.schedule import terms
 from tilewright.targets.neuron.schedule.views import Buffer, Role
 from tilewright.targets.neuron.settings import Settings
@@ -38,9 +38,6 @@ def _runs(built: Design) -> dict[KernelCall, int]:
 def summarize(stored: StoredGraph, built: Design, settings: Settings, ranks: int) -> Summary:
     device, names, runs = settings.device, layer_names(built), _runs(built)
     hbm = _hbm_bytes(built)
-    if hbm > device.hbm_bytes:
-        what = f"the model needs {hbm:,} bytes of HBM, and a logical core has {device.hbm_bytes:,}"
-        raise Refusal(what, "Use a smaller batch, or --tensor-parallel.")
     instructions = sum(call.instructions * count for call, count in runs.items())
     banks = max((call.psum_banks for call in built.calls), default=0)
     notes = support.narrowings(stored.graph)
@@ -63,7 +60,7 @@ def summarize(stored: StoredGraph, built: Design, settings: Settings, ranks: int
                 unit="bytes",
             ),
             Usage(resource="PSUM", used=banks, available=device.psum_banks, unit="banks"),
-            Usage(resource="HBM", used=hbm, available=device.hbm_bytes, unit="bytes"),
+            Usage(resource=HBM, used=hbm, available=device.hbm_bytes, unit="bytes"),
             Usage(resource="instructions", used=instructions, available=_MOST_INSTRUCTIONS),
         ),
         notes=tuple(notes),
@@ -93,7 +90,11 @@ def _hbm_bytes(built: Design) -> int:
         live |= {b for b in call.parameters if b.role is Role.ACTIVATION and b not in built.residency.kept}
         peak = max(peak, sum(buffer.nbytes for buffer in live))
         live = {buffer for buffer in live if last[buffer] is not call}
-    ports = (*built.schedule.inputs.values(), *built.schedule.outputs.values())
+    ports = (
+        *built.schedule.inputs.values(),
+        *built.schedule.state.values(),
+        *built.schedule.outputs.values(),
+    )
     return peak + sum(
         b.nbytes for b in (*ports, *(weight.buffer for weight in built.emitted.weights.values()))
     )

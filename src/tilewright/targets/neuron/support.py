@@ -8,7 +8,16 @@ from tilewright.targets.neuron.graph.kinds import POINTWISE
 from tilewright.targets.neuron.graph.legalize import LONGEST_ROW
 from tilewright.targets.neuron.kernels import WRITERS
 
-_LOWERED: tuple[type, ...] = (*WRITERS, *POINTWISE, ops.View, ops.LoopOp, ops.Input, ops.Constant)
+_LOWERED: tuple[type, ...] = (
+    *WRITERS,
+    *POINTWISE,
+    ops.CachedAttention,
+    ops.ExpertMatMul,
+    ops.View,
+    ops.LoopOp,
+    ops.Input,
+    ops.Constant,
+)
 _THROUGH_FP32 = (ops.MatMul, ops.Conv, ops.Reduce, ops.Scan, ops.TopK)
 
 

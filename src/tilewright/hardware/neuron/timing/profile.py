@@ -1,6 +1,7 @@
 """The profile of simulated launches, under the names that neuron-explorer's summary uses."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tilewright.hardware.neuron.timing.trace import Unit
@@ -113,11 +114,27 @@ class NeuronProfile(Profile):
     """Busiest first."""
     critical_path: tuple[PathTime, ...]
     """Longest first. With the fixed cost of each execution, the times add up to the latency."""
+    hbm_bytes: int | None = None
+    """What one rank of a compiled model holds."""
+    token_us: float | None = None
+    """For text generation: one step with the cache full. All other figures are of that step too."""
+    prefill_us: Mapping[int, float] | None = None
+    """For text generation, by bucket. An encoder whose input has one fixed size has the bucket 0."""
+    prefill_peak_fraction: Mapping[int, float] | None = None
 
     def headline(self) -> list[tuple[str, str]]:
         rows = dict(super().headline())
         if self.roofline_us:
             rows["roofline"] += f"; the latency is {self.latency_us / self.roofline_us:,.2f} times that"
+        for size, time in (self.prefill_us or {}).items():
+            share = (self.prefill_peak_fraction or {})[size]
+            rows[f"prefill of {size}" if size else "encoder"] = (
+                f"{time:,.0f} us to the first token ({share:.0%} of peak)"
+            )
+        if self.token_us:
+            rows["a token"] = f"{self.token_us:,.0f} us, with the cache full"
+        if self.hbm_bytes:
+            rows["HBM"] = f"{self.hbm_bytes:,} bytes on each rank"
         return list(rows.items())
 
     def tables(self) -> tuple[Table, ...]:

@@ -89,15 +89,19 @@ def _touches(calls: Sequence[KernelCall], bodies: Sequence[Body], cores: int) ->
 
 
 def _exchanges(buffer: Buffer, touches: Iterable[_Touch]) -> Iterator[_Exchange]:
-    written: list[_Touch] = []
+    """Only a state is written where something was read or written before."""
+    earlier: list[_Touch] = []
     for touch in touches:
-        if touch.writes:
-            written.append(touch)
-        elif any(other.core != touch.core and other.box.meets(touch.box) for other in written):
-            last = written[-1].place
+        others = (other for other in earlier if other.core != touch.core and other.place < touch.place)
+        if (not touch.writes or buffer.role is Role.STATE) and any(
+            (other.writes or touch.writes) and other.box.meets(touch.box) for other in others
+        ):
+            last = max(other.place for other in earlier if other.place < touch.place)
             # Bands on the two cores run side by side only if no barrier stands between them.
             yield _Exchange(last, last + 1 if touch.in_band else touch.place, buffer)
-            written = []
+            earlier = [other for other in earlier if other.place == touch.place]
+        if touch.writes or buffer.role is Role.STATE:
+            earlier.append(touch)
 
 
 def _meetings(exchanges: Iterable[_Exchange]) -> dict[int, list[Buffer]]:

@@ -73,7 +73,10 @@ class ModelWriter:
         self._copies: dict[tuple[int, Buffer], str] = {}
         self._tuples: dict[Buffer, list[str]] = {}
         """For a buffer of a body that is another in each iteration, the names of those."""
-        inputs, outputs = list(schedule.inputs.values()), list(schedule.outputs.values())
+        inputs, outputs = (
+            [*schedule.inputs.values(), *schedule.state.values()],
+            list(schedule.outputs.values()),
+        )
         self._buffers = {buffer: self._names.take(buffer.label) for buffer in (*inputs, *outputs)}
         self._name_weights(schedule.bodies)
         self._last_write = {buffer: place for place, call in enumerate(calls) for buffer in call.written}
@@ -94,7 +97,8 @@ class ModelWriter:
             else:
                 for place in places:
                     self._call(place, residency.barriers.outer)
-        self._return([self._buffers[buffer] for buffer in outputs] or [_PLACEHOLDER])
+        results = (*outputs, *(schedule.state[name] for name in schedule.updated))
+        self._return([self._buffers[buffer] for buffer in results] or [_PLACEHOLDER])
 
         lines = [
             '"""The whole model as one kernel. host.py turns its ports into the matrices that this takes."""',
@@ -222,7 +226,7 @@ class ModelWriter:
         for buffer in body.stacks:
             self._declare(buffer)
         for buffer, each in body.listed.items():
-            self._tuples[buffer] = [self._declare(member) for member in each[: body.turns]]
+            self._tuples[buffer] = [self._declare(member) for member in each][: body.turns]
             self._buffers[buffer] = self._names.take(f"{buffer.label} each")
             if all(member in self.tensors for member in each):
                 self.tensors[buffer] = [self.tensors[member][0] for member in each]

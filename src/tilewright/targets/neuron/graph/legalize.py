@@ -9,7 +9,8 @@ from tilewright.ir import DType, Graph, Node, Op, ops
 from tilewright.ir.ops import Fn, Reduction
 from tilewright.passes.rewrite import Rewriter, Rule, expand, rewrite, rule
 from tilewright.targets.neuron.geometry import BANK
-from tilewright.targets.neuron.graph import extremes, norms, resizing, windows
+from tilewright.targets.neuron.graph import decoding, extremes, norms, resizing, windows
+from tilewright.targets.neuron.graph.state import with_updates_in_place
 
 LONGEST_ROW = 4096
 """Of softmax, top-k and a gather within a row, whose kernels hold several copies of it."""
@@ -21,7 +22,16 @@ def legalize(graph: Graph, keep_attention: bool, for_bands: bool) -> Graph:
     attention = Rule((ops.Attention,), lambda b, node, op: _attention(b, node, op, keep_attention))
     expansions = [] if for_bands else [expand(norms.Variance, resizing.Stretch)]
     return rewrite(
-        graph, [resizing.gather_is_stretch, *_RULES, attention, *expansions, *norms.RULES, *windows.RULES]
+        with_updates_in_place(graph),
+        [
+            resizing.gather_is_stretch,
+            *_RULES,
+            *decoding.RULES,
+            attention,
+            *expansions,
+            *norms.RULES,
+            *windows.RULES,
+        ],
     )
 
 

@@ -3,8 +3,18 @@
 from collections.abc import Callable, Mapping
 
 from tilewright.ir import Op, ops
-from tilewright.targets.neuron.graph.parallel import AllGather, AllReduce
-from tilewright.targets.neuron.kernels import attention, collective, index, matmul, pointwise, rows, window
+from tilewright.targets.neuron.graph.decoding import BlockedAttention, RoutedMatMul
+from tilewright.targets.neuron.graph.shards import AllGather, AllReduce
+from tilewright.targets.neuron.kernels import (
+    attention,
+    collective,
+    decoding,
+    index,
+    matmul,
+    pointwise,
+    rows,
+    window,
+)
 from tilewright.targets.neuron.writer.kernel import KernelBuilder
 
 WRITERS: Mapping[type[Op], tuple[str, Callable[[KernelBuilder], str]]] = {
@@ -19,6 +29,9 @@ WRITERS: Mapping[type[Op], tuple[str, Callable[[KernelBuilder], str]]] = {
     ops.Gather: ("gather", index.gather),
     ops.GatherElements: ("gather_elements", index.gather_elements),
     ops.TopK: ("top_k", index.top_k),
+    BlockedAttention: ("attention", decoding.cached_attention),
+    ops.UpdateSlice: ("update", decoding.update_slice),
+    RoutedMatMul: ("matmul", matmul.matmul),
     AllReduce: ("all_reduce", collective.all_reduce),
     AllGather: ("all_gather", collective.all_gather),
 }

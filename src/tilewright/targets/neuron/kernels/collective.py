@@ -1,6 +1,6 @@
 """Exchanges between the ranks of a tensor-parallel model."""
 
-from tilewright.targets.neuron.graph.parallel import Collective
+from tilewright.targets.neuron.graph.shards import Collective
 from tilewright.targets.neuron.schedule.terms import Stored
 from tilewright.targets.neuron.writer.kernel import KernelBuilder
 

@@ -12,12 +12,14 @@ from tilewright.counting import ceil_div
 from tilewright.hardware.neuron import Capability, costs
 from tilewright.ir import DType
 from tilewright.targets.neuron.geometry import BANK, PARTITIONS
+from tilewright.targets.neuron.graph.decoding import RoutedMatMul
 from tilewright.targets.neuron.schedule import terms
 from tilewright.targets.neuron.schedule.terms import Term
 from tilewright.targets.neuron.settings import Split
 from tilewright.targets.neuron.writer.arithmetic import Pending
 from tilewright.targets.neuron.writer.code import Iteration, Span
 from tilewright.targets.neuron.writer.frames import (
+    UNIT,
     AxisRange,
     Dim,
     Frame,
@@ -63,12 +65,13 @@ def matmul(k: KernelBuilder) -> str:
     *batch, height, width = step.shape
     rank, depth = len(step.shape), step.node.inputs[0].shape[-1]
     shapes = (*batch, height, depth), (*batch, depth, width)
-    a, b = (terms.broadcast(term, shape) for term, shape in zip(step.operands, shapes, strict=True))
-    own = [axis for axis in range(rank - 2) if any(terms.varies(leaf, axis) for leaf in terms.leaves(b))]
+    a, b = (terms.broadcast(term, shape) for term, shape in zip(step.operands, shapes, strict=False))
+    choosing = terms.leaves(b, *step.operands[2:])
+    own = [axis for axis in range(rank - 2) if any(terms.varies(leaf, axis) for leaf in choosing)]
     shared = [axis for axis in range(rank - 1) if axis not in own]
     rows = coalesce(shared, step.shape, [*terms.leaves(a), *step.epilogue])
     tall = longest(rows)
-    repeats = coalesce(own, step.shape, [*terms.leaves(a, b), *step.epilogue]) + [
+    repeats = coalesce(own, step.shape, [*terms.leaves(a), *choosing, *step.epilogue]) + [
         d for d in rows if d is not tall
     ]
     left = _Side(a, step.node.inputs[0].dtype, axis_dim(shapes[0], -1), tall, False)
@@ -82,11 +85,20 @@ def matmul(k: KernelBuilder) -> str:
     tiling = tilings[k.variant % len(tilings)]
     with code.scope():
         fixed = tuple(dim.over(code.loop("batch", dim.size, split=dim is halved)) for dim in repeats)
+        if isinstance(step.node.op, RoutedMatMul):
+            _choose_expert(k, b, Frame(UNIT.over(), (), fixed))
         _multiply(k, sides, tiling, fixed)
     return (
         f"{list(step.node.inputs[0].shape)} x {list(step.node.inputs[1].shape)}, in blocks of "
         f"{tiling.blocks[0]} stationary by {tiling.blocks[1]} moving"
     )
+
+
+def _choose_expert(k: KernelBuilder, weights: Term, at: Frame) -> None:
+    """`weights` are the first expert's, and the others' follow them in each row."""
+    (leaf,) = (leaf for leaf in terms.leaves(weights) if isinstance(leaf, terms.Stored))
+    expert = k.on(at).hold(k.value(k.step.operands[2], at), DType.I32)
+    k.memory.index_by(leaf.view.buffer, expert, k.step.shape[-1], at)
 
 
 def _multiply(

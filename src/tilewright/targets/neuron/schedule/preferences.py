@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from tilewright.ir import Graph, Node, Shape, loops, ops
 from tilewright.ir.ops.loops import Flow
+from tilewright.targets.neuron.graph.decoding import BlockedAttention, RoutedMatMul
 from tilewright.targets.neuron.graph.kinds import POINTWISE
 
 
@@ -45,6 +46,12 @@ def _of_operands(node: Node, own: Preference | None) -> list[Preference | None]:
     match node.op:
         case ops.MatMul() | ops.Conv():
             return [last, second_last]
+        case RoutedMatMul():
+            return [last]
+        case BlockedAttention():
+            return [last, last, last, None, None, second_last]
+        case ops.UpdateSlice():
+            return []
         case ops.Pool():
             return [last]
         case ops.Attention():

@@ -7,8 +7,9 @@ import numpy as np
 
 from tilewright.ir import DType, Graph, Node, loops, ops
 from tilewright.ir.ops import Fn, Reduction
+from tilewright.targets.neuron.graph.decoding import BlockedAttention, RoutedMatMul
 from tilewright.targets.neuron.graph.kinds import POINTWISE
-from tilewright.targets.neuron.graph.parallel import on_all_ranks
+from tilewright.targets.neuron.graph.shards import on_all_ranks
 
 _UNBOUNDED = frozenset((Fn.LOG, Fn.DIV, Fn.RECIPROCAL, Fn.RSQRT, Fn.EXP, Fn.POW))
 _KEEPING_WHOLE = frozenset((Fn.NEG, Fn.ABS, Fn.MAX, Fn.MIN, Fn.WHERE))
@@ -55,7 +56,9 @@ def may_be_infinite(graph: Graph, carried: Set[Node] = frozenset()) -> set[Node]
         if node.is_constant:
             multiplied = all(user.op.operations(user) for user in graph.users[node])
             infinite = not multiplied and not on_all_ranks(node).is_finite
-        elif isinstance(node.op, ops.MatMul | ops.Conv | ops.Composite):
+        elif isinstance(
+            node.op, ops.MatMul | ops.Conv | ops.Composite | ops.State | BlockedAttention | RoutedMatMul
+        ):
             infinite = False
         elif node in handed:
             infinite = node in carried or not found.isdisjoint(handed[node])

@@ -9,9 +9,11 @@ import numpy as np
 
 from tilewright.ir import Array, Builder, Loop, Node, ops
 from tilewright.ir.ops.loops import Flow, Slot, back_edges, yielded
+from tilewright.targets.neuron.graph import state
 from tilewright.targets.neuron.graph.bands import Banded
+from tilewright.targets.neuron.graph.decoding import BlockedAttention, RoutedMatMul
 from tilewright.targets.neuron.graph.kinds import POINTWISE, STRIDED
-from tilewright.targets.neuron.graph.parallel import Collective
+from tilewright.targets.neuron.graph.shards import Collective
 from tilewright.targets.neuron.schedule import terms
 from tilewright.targets.neuron.schedule.fusion import Group, fuse
 from tilewright.targets.neuron.schedule.preferences import preferences
@@ -45,11 +47,19 @@ class _Scheduler:
         self._edges: dict[Node, View] = {}
         """Where the arguments and results of loops lie."""
 
+        self._in_place = state.updates_in_place(graph, dict(banded.outputs))
+        self._waiting: list[Node] = []
+        """Updates that run once all else has read the old state."""
+
         for name, node in graph.inputs.items():
-            if node.type.size:
+            if name in graph.state:
+                self.result.values[node] = self._allocate(node, _row_major(node), name, Role.STATE)
+                self.result.state[name] = self.result.values[node].buffer
+            elif node.type.size:
                 self.result.values[node] = self._port(name, node, Role.INPUT)
                 self.result.inputs[name] = self.result.values[node].buffer
-        ports = {name: self._port(name, n, Role.OUTPUT) for name, n in banded.outputs.items() if n.type.size}
+        shown = {name: node for name, node in banded.outputs.items() if name not in graph.state}
+        ports = {name: self._port(name, node, Role.OUTPUT) for name, node in shown.items() if node.type.size}
         self.result.outputs = {name: view.buffer for name, view in ports.items()}
         copied = [name for name, view in ports.items() if not self._claim(banded.outputs[name], view)]
         for node in reversed(graph.nodes):
@@ -63,8 +73,56 @@ class _Scheduler:
                     self._add(group)
         for name in copied:
             self._copy(banded.outputs[name], ports[name])
+        self._write_state(
+            {name: x for name, x in banded.outputs.items() if graph.state.get(name, x) is not x}
+        )
         for node in graph.nodes:
             self._note_view(node)
+
+    def _write_state(self, outputs: Mapping[str, Node]) -> None:
+        values = self.result.values
+        homes = {name: values[self._graph.state[name]] for name in outputs}
+        whole = {name: self._term(x, {}) for name, x in outputs.items() if values.get(x) != homes[name]}
+        for name, term in whole.items():
+            if any(leaf.view.buffer.role is Role.STATE for leaf in terms.leaves(term)):
+                whole[name] = Stored(self._allocate(outputs[name], _row_major(outputs[name])))
+                self._write(outputs[name], term, whole[name].view)  # type: ignore[union-attr]
+        self._run_waiting()
+        for name, term in whole.items():
+            self._write(outputs[name], term, homes[name])
+        self.result.updated = list(outputs)
+
+    def _run_waiting(self) -> None:
+        while self._waiting:
+            self._update(self._waiting.pop(0))
+
+    def _update(self, node: Node) -> None:
+        assert isinstance(node.op, ops.UpdateSlice)
+        _, update, starts = node.inputs
+        term, origin, start = self._term(update, {}), [0] * node.rank, starts.scalar
+        if (
+            is_fixed := start is not None
+            and 0 <= start <= node.shape[node.op.axis] - update.shape[node.op.axis]
+        ):
+            origin[node.op.axis] = int(start or 0)
+        view = self.result.values[node].sliced(origin, [1] * node.rank, update.shape)
+        if is_fixed:
+            self._write(node, term, view)
+            return
+        read, operands = terms.largest_view(term), (self._term(starts, {}),)
+        layout = (read if read and read.elements == view.elements else view).layout
+        results = ((term, view),)
+        self.result.steps.append(
+            Step(
+                layer=node.layer,
+                shape=view.shape,
+                layout=layout,
+                results=results,
+                anchor=node,
+                operands=operands,
+                hints=self._hints,
+            )
+        )
 
     def _port(self, name: str, node: Node, role: Role) -> View:
         """Ports are row-major, but any first few axes may count as the rows."""
@@ -108,7 +166,9 @@ class _Scheduler:
         if isinstance(node.op, ops.Reshape):
             return self._claim(node.inputs[0], view.reshaped(node.inputs[0].shape), within, again)
         is_stack = isinstance(node.op, ops.Result) and node.op.slot.flow is not Flow.CARRIED
-        if node not in self._stored or (isinstance(node.op, Collective | ops.LoopOp) and not is_stack):
+        if node not in self._stored or (
+            isinstance(node.op, Collective | ops.UpdateSlice | ops.LoopOp) and not is_stack
+        ):
             return False
         if node in self._homes:
             if again := again and node not in self._joins and not is_stack:
@@ -132,6 +192,10 @@ class _Scheduler:
     def _add(self, group: Group) -> None:
         head, values = group.head, self.result.values
         if isinstance(head.op, ops.LoopOp):
+            return
+        if head in self._in_place:
+            values[head] = values[head.inputs[0]]
+            (self._waiting.append if state.can_wait(self._graph, head) else self._update)(head)
             return
         if head in self._joins:
             for part, view in self._parts[head]:
@@ -180,10 +244,13 @@ class _Scheduler:
         for value, view in self._exits(repeat, body, firsts):
             if not self._claim(value, view, loop, again=True):
                 late.append((value, view))
+        waiting, self._waiting = self._waiting, []
         for group in groups:
             self._add(group)
         for value, view in late:
             self._copy(value, view)
+        self._run_waiting()
+        self._waiting = waiting
         body.places = range(start, len(self.result.steps))
         self.result.bodies.append(body)
         for result in graph.users[repeat]:
@@ -206,7 +273,8 @@ class _Scheduler:
         layout = _layout_of_whole(given.view) if is_listed and isinstance(given, Stored) else None
         layout = layout or self._preferred(argument)
         buffers = tuple(self._arranged(operand, layout).view.buffer for operand in argument.inputs)
-        self.result.values[argument] = view = self._allocate(argument, layout)
+        role = Role.STATE if is_listed and buffers[0].role is Role.STATE else Role.ACTIVATION
+        self.result.values[argument] = view = self._allocate(argument, layout, role=role)
         if is_listed:
             body.listed[view.buffer] = buffers
         return buffers[0]
@@ -220,6 +288,10 @@ class _Scheduler:
         arguments = dict(zip(yielded(repeat), back_edges(repeat), strict=False))
         for slot, value in yielded(repeat).items():
             read = results[slot]
+            if value in self._in_place:
+                each = [self.result.values[given] for given in value.inputs[0].inputs]
+                self._edges |= {result: each[n] for n, result in read.items()}
+                continue
             if slot.flow is Flow.CARRIED:
                 current = self.result.values[arguments[slot]]
                 view, last = (
@@ -264,6 +336,8 @@ class _Scheduler:
         match head.op:
             case ops.Conv() | ops.Pool():
                 return Layout.with_rows([rank - 1], rank)
+            case BlockedAttention() | RoutedMatMul():
+                return Layout.with_rows([rank - 1], rank)
             case ops.MatMul():
                 by_rows = rank - 1 not in wanted.rows and (main in self._homes or main in self._preferences)
                 return Layout.with_rows(range(rank - 1) if by_rows else [rank - 1], rank)
@@ -294,9 +368,18 @@ class _Scheduler:
         operand = anchor.inputs[place]
         if isinstance(anchor.op, Collective):
             return self._arranged(operand, Layout.with_rows([anchor.op.axis], operand.rank))
+        if isinstance(anchor.op, BlockedAttention) and place in (3, 4):
+            return self._arranged(operand, _row_major(operand))
+        if isinstance(anchor.op, RoutedMatMul) and place == 1:
+            return self._first_expert(operand)
         if isinstance(anchor.op, ops.Gather) and place == 0:
             return self._arranged(operand, Layout((0,), (1,)))
         return self._term(operand, {})
+
+    def _first_expert(self, weights: Node) -> Term:
+        """The experts lie side by side, as a product with all of them would lay them."""
+        view = self._arranged(weights, Layout((1,), (0, 2))).view
+        return Stored(View(view.buffer, view.shape[1:], view.strides[1:]))
 
     def _arranged(self, node: Node, layout: Layout) -> Stored:
         """The value as all of one buffer, in just this layout."""
@@ -398,6 +481,10 @@ class _Scheduler:
             seen = terms.viewed(Stored(values[node.inputs[0]]), node.op)
             if isinstance(seen, Stored):
                 values[node] = seen.view
+
+
+def _row_major(node: Node) -> Layout:
+    return Layout.with_rows(range(node.rank - 1), node.rank)
 
 
 def _layout_of_whole(view: View) -> Layout | None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from tilewright.ir import Loop, Node, Shape
-from tilewright.targets.neuron.graph.parallel import Collective
+from tilewright.targets.neuron.graph.shards import Collective
 from tilewright.targets.neuron.schedule.ranges import Hint
 from tilewright.targets.neuron.schedule.terms import Leaf, Stored, Term, leaves, walk
 from tilewright.targets.neuron.schedule.views import Buffer, Layout, View
@@ -95,6 +95,9 @@ class Schedule:
     inputs: dict[str, Buffer] = field(default_factory=dict)
     outputs: dict[str, Buffer] = field(default_factory=dict)
     """Ports without elements have no buffer."""
+    state: dict[str, Buffer] = field(default_factory=dict)
+    updated: list[str] = field(default_factory=list)
+    """The states that a call writes."""
     values: dict[Node, View] = field(default_factory=dict)
     """Where each value that is stored can be seen."""
 

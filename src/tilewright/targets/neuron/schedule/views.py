@@ -23,6 +23,7 @@ def on_device(dtype: DType) -> DType:
 class Role(Enum):
     INPUT = auto()
     OUTPUT = auto()
+    STATE = auto()
     CONSTANT = auto()
     ACTIVATION = auto()
 

@@ -89,7 +89,11 @@ def _code(candidate: Design) -> str:
 
 
 def _time_us(candidate: Design, settings: Settings) -> float:
-    buffers = [*candidate.schedule.inputs.values(), *(w.buffer for w in candidate.emitted.weights.values())]
+    buffers = [
+        *candidate.schedule.inputs.values(),
+        *candidate.schedule.state.values(),
+        *(w.buffer for w in candidate.emitted.weights.values()),
+    ]
     blanks = [np.broadcast_to(np.zeros((), b.dtype.numpy), (b.rows, b.columns)) for b in buffers]
     simulator = Simulator(settings.device, arithmetic=False)
     simulator.call(

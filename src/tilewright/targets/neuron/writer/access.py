@@ -149,14 +149,13 @@ class Access:
                 row + lower, self.partition.span.size, self.partition.stride // matrix[1], matrix[0]
             )
             return indexed(name, [rows, slice_text(column + further, size, step, matrix[1])])
+        return self.as_pattern(name, lower * matrix[1] + further)
+
+    def as_pattern(self, name: str, further: Int = 0, extra: str = "") -> str:
+        free = [leg for leg in merged(self.free) if leg.span.most > 1]
         pattern = [(leg.stride, leg.span.size) for leg in (self.partition, *free)] + [(1, 1)] * (not free)
-        return access_pattern(
-            name,
-            pattern,
-            sum(
-                (leg.span.start * leg.stride for leg in self.legs), lower * matrix[1] + further + self.offset
-            ),
-        )
+        offset = sum((leg.span.start * leg.stride for leg in self.legs), further + self.offset)
+        return access_pattern(name, pattern, offset, extra)
 
     def _moves_rows(self, leg: Leg) -> bool:
         return leg.stride % self.buffer.columns == 0

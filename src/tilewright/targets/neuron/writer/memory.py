@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from tilewright.counting import ceil_div
 from tilewright.hardware.neuron import Capability, costs
-from tilewright.ir import DType
+from tilewright.ir import DType, Shape
 from tilewright.targets.neuron.geometry import BANK, PARTITIONS
 from tilewright.targets.neuron.schedule.terms import Leaf, Stored
 from tilewright.targets.neuron.schedule.views import Buffer, Role, View
@@ -34,6 +34,15 @@ class Use:
     """Whether its tiles may start at any partition."""
 
 
+@dataclass(frozen=True)
+class _Index:
+    tile: Tile
+    stride: int
+    loops: tuple[Leg, ...]
+    """Those in which it changes."""
+    may_skip: bool
+
+
 class Memory:
     def __init__(
         self,
@@ -52,6 +61,7 @@ class Memory:
         self._settings = settings
         self._constants = constants
         self._on_chip = on_chip
+        self._indices: dict[Buffer, _Index] = {}
 
     def name(self, buffer: Buffer, writes: bool = False) -> str:
         if buffer not in self.parameters:
@@ -64,6 +74,13 @@ class Memory:
         legs = Leg(Span.whole(buffer.rows), buffer.columns), Leg(Span.whole(buffer.columns), 1)
         self.uses.append(Use(Access(buffer, 0, legs[0], legs[1:]), writes, 0, needs_hbm=True))
         return self.name(buffer, writes)
+
+    def index_by(self, buffer: Buffer, index: Tile, stride: int, at: Frame, may_skip: bool = False) -> None:
+        """From here on, transfers of the buffer lie `index` times `stride` further, as the data decides.
+
+        With `may_skip`, the index is either 0 or out of range, and then zeros stand for what is not read.
+        """
+        self._indices[buffer] = _Index(index, stride, tuple(Leg(walk.span, 0) for walk in at.fixed), may_skip)
 
     def load(self, leaf: Leaf, frame: Frame, for_matmul: bool = False, into: Tile | None = None) -> Tile:
         """The leaf's elements; a column if they are the same along the tile. `into` may go unused."""
@@ -153,12 +170,19 @@ class Memory:
             return Leg(walk.span, stride if max(cover.stop for cover in walk.span.cover) > 1 else 0)
 
         fixed = tuple(leg(walk) for walk in frame.fixed if leg(walk).stride)
+        if index := self._indices.get(view.buffer):
+            fixed += index.loops
         if stepping := view.stepping:
             self.stepped.add(view.buffer)
             fixed += (Leg(Span(variable(TURN), 1, 1, (range(stepping.steps),) * 2), stepping.stride),)
         return Access(view.buffer, view.offset, leg(frame.partition), tuple(map(leg, frame.free)), fixed)
 
     def _in_hbm(self, access: Access) -> str:
+        if index := self._indices.get(access.buffer):
+            shape, axis = _with_stride(access.buffer, index.stride)
+            is_matrix = shape == (access.buffer.rows, access.buffer.columns)
+            name = self.name(access.buffer) + ("" if is_matrix else f".reshape({shape})")
+            return access.as_pattern(name, extra=f", scalar_offset={index.tile}, indirect_dim={axis}")
         row, column = divmod(access.offset, access.buffer.columns)
         shifts = self._start_parameter(access, "row", row), self._start_parameter(access, "column", column)
         return access.in_hbm(self.name(access.buffer), *shifts)
@@ -191,11 +215,17 @@ class Memory:
             ceil_div(elements * size, transfers),
             access.run_elements * size,
         )
-        self.uses.append(Use(access, writes, each * transfers * self._code.trips, anywhere=anywhere))
+        index = self._indices.get(access.buffer)
+        if index and not index.may_skip:
+            self.whole(access.buffer, writes)
+        else:
+            self.uses.append(Use(access, writes, each * transfers * self._code.trips, bool(index), anywhere))
 
     def _flipped(self, access: Access, for_matmul: bool) -> Access | None:
         """The same elements with the free axis across the partitions, if that is how they lie."""
         buffer, free = access.buffer, merged(access.free)
+        if buffer in self._indices and self._indices[buffer].may_skip:
+            return None
         if len(free) != 1 or access.partition.stride != 1 or free[0].stride <= 1:
             return None
         if min(access.partition.span.most, free[0].span.most) == 1 or buffer.dtype in (DType.I32, DType.U32):
@@ -220,7 +250,15 @@ class Memory:
             self._read_transposed(flipped, _flat(tile))
         else:
             self._note(access)
-            code.op("dma_copy", dst=tile, src=self._in_hbm(access))
+            skips = buffer in self._indices and self._indices[buffer].may_skip
+            if skips:
+                code.op("memset", dst=tile, value=0.0, engine="nisa.engine.gpsimd")
+            code.op(
+                "dma_copy",
+                dst=tile,
+                src=self._in_hbm(access),
+                oob_mode="nisa.oob_mode.skip" if skips else None,
+            )
         return tile
 
     def _tall(self, access: Access) -> Tile:
@@ -310,6 +348,13 @@ class Memory:
         else:
             self._code.op("tensor_copy", dst=ready, src=tile)
         return ready
+
+
+def _with_stride(buffer: Buffer, stride: int) -> tuple[Shape, int]:
+    """A shape for the buffer, and the axis of it that has this stride."""
+    if stride >= buffer.columns:
+        return (buffer.rows * buffer.columns // stride, stride), 0
+    return (buffer.rows, buffer.columns // stride, *[stride] * (stride > 1)), 1
 
 
 def _flat(tile: Tile) -> Tile:

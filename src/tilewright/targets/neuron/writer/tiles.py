@@ -78,6 +78,13 @@ class Tile:
         """A column, seen as a tile whose free axes all show the same element."""
         return replace(self, runs=tuple(Run(None, 0, size) for size in sizes))
 
+    def spread(self, size: Int) -> "Tile":
+        """With one more free axis, along which it shows the same element."""
+        return replace(self, runs=(*self.runs, Run(None, 0, size)))
+
+    def permuted(self, *order: int) -> "Tile":
+        return replace(self, runs=tuple(self.runs[place] for place in order))
+
     def flattened(self) -> "Tile | None":
         """The same elements as one run, if they are evenly spaced."""
         if len(self.runs) <= 1:
