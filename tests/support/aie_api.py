@@ -1,6 +1,5 @@
 """Builds small programs against the AIE API alone, with no graph runtime."""
 
-import platform
 import re
 import shutil
 import struct
@@ -34,12 +33,9 @@ COMMON = [
     "-Wno-psabi",
     f"-I{ADF}/include",
 ]
-HAS_AVX2 = (
-    platform.machine() == "x86_64"
-    and Path("/proc/cpuinfo").exists()
-    and "avx2" in Path("/proc/cpuinfo").read_text()
-)
-SIMD = ("-mavx2",) if HAS_AVX2 else ()
+_CPU = Path("/proc/cpuinfo")
+CPU_FLAGS = set(_CPU.read_text().replace("_", "").split()) if _CPU.exists() else set()
+SIMD = ("-mavx2",) if "avx2" in CPU_FLAGS else ()
 
 # Reads requests (case, rounding, saturation, n, three operands) and answers each with a result or a fault.
 DRIVER = """
@@ -114,6 +110,9 @@ class Build:
         for tool in (self.compiler, *self.launcher):
             if not shutil.which(tool):
                 pytest.skip(f"{tool} is not installed")
+        for flag in self.flags:
+            if flag.startswith("-mavx") and flag[2:] not in CPU_FLAGS:
+                pytest.skip(f"this processor has no {flag[2:]}")
         mode = [f"-D__AIE_ARCH__={self.arch}", f"-DTILEWRIGHT_CHECKED={int(self.checked)}"]
         return [self.compiler, *COMMON, *mode, *self.flags]
 

@@ -499,3 +499,15 @@ AIE_MLV2 = [
     on("float", 4, "float8(a[0])", lambda a, b, _: a[:1].astype(DTYPES["float8"])),
     on("float16", 32, "aie::from_vector<accfloat>(a)", lambda a, b, _: f32(a)),
 ]
+
+# Each host's dot products take only some pairs of signs, and make the others from those.
+BYTE_PRODUCTS = [
+    *(
+        mmul_case((rows, 8, 8), left, right, "acc32")
+        for rows in (2, 4, 8)
+        for left in ("int8", "uint8")
+        for right in ("int8", "uint8")
+    ),
+    mmul_case((1, 16, 8), "int8", "int8", "acc32"),
+    mmul_case((4, 16, 8), "int8", "int4", "acc32"),
+]

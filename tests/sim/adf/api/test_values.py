@@ -6,18 +6,32 @@ import numpy as np
 import pytest
 
 from support.aie_api import CHECKED, SIMD, Build, Program, Request
-from support.aie_api_oracle import AIE_ML, AIE_MLV2, BOTH, ROUNDINGS, SATURATIONS, Modes, random_lanes
+from support.aie_api_oracle import (
+    AIE_ML,
+    AIE_MLV2,
+    BOTH,
+    BYTE_PRODUCTS,
+    ROUNDINGS,
+    SATURATIONS,
+    Modes,
+    random_lanes,
+)
 
+VNNI = ("-O2", "-mavx512vnni", "-mavx512vl")
 BUILDS = {
     "fast": (Build(), BOTH + AIE_ML),
     "checked": (CHECKED, BOTH + AIE_ML),
-    "portable": (Build(flags=("-O1", "-DTILEWRIGHT_PORTABLE")), BOTH + AIE_ML),
+    "portable": (Build(flags=("-O1", "-DTILEWRIGHT_PORTABLE")), BOTH + AIE_ML + BYTE_PRODUCTS),
     "clang": (Build("clang++"), BOTH + AIE_ML),
     "neon": (Build("aarch64-linux-gnu-g++", ("-O2",), launcher=("qemu-aarch64",)), BOTH + AIE_ML),
     "neon with dot products": (
         Build("aarch64-linux-gnu-g++", ("-O2", "-march=armv8.2-a+dotprod"), launcher=("qemu-aarch64",)),
-        [case for case in BOTH + AIE_ML if "mmul" in case.body],
+        BYTE_PRODUCTS,
     ),
+    "avx-vnni": (Build(flags=("-O2", "-mavxvnni")), BYTE_PRODUCTS),
+    "avx-512 vnni": (Build(flags=VNNI), BYTE_PRODUCTS),
+    "avx-512 vnni and vbmi": (Build(flags=(*VNNI, "-mavx512vbmi")), BYTE_PRODUCTS),
+    "avx-512 with clang": (Build("clang++", (*VNNI, "-mavx512vbmi")), BYTE_PRODUCTS),
     "v2": (Build(flags=("-O1", *SIMD), arch=22), AIE_MLV2),
 }
 

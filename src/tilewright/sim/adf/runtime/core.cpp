@@ -16,6 +16,10 @@ constexpr size_t tolerated_bytes = 256;  // Two vectors of 1024 bits, as in AMD'
 
 static thread_local Core* running = nullptr;
 
+// In fast mode, inputs that each firing replaces whole take turns in a few buffers, which so stay in the
+// host's cache. A core ends a firing on the thread that began it.
+static thread_local std::vector<Bytes> spare_buffers;
+
 void fill_fresh(char* memory, size_t bytes) {
     if (!mode.checked) return void(std::memset(memory, 0, bytes));
     for (size_t index = 0; index < bytes; ++index) memory[index] = index % 2 ? '\x7f' : '\xa5';
@@ -23,6 +27,19 @@ void fill_fresh(char* memory, size_t bytes) {
 
 static size_t aligned(size_t bytes) {
     return (bytes + buffer_alignment - 1) / buffer_alignment * buffer_alignment;
+}
+
+static char* aligned(char* address) {
+    return address + -reinterpret_cast<uintptr_t>(address) % buffer_alignment;
+}
+
+static char* borrow_buffer(Port& port) {
+    if (!spare_buffers.empty()) {
+        port.borrowed = std::move(spare_buffers.back());
+        spare_buffers.pop_back();
+    }
+    port.borrowed.resize(std::max(port.borrowed.size(), buffer_alignment + port.size + tolerated_bytes));
+    return aligned(port.borrowed.data());
 }
 
 static bool is_fifo(const Port& port) {
@@ -43,6 +60,7 @@ static void prepare(Port& port, Pin& pin) {
     // What a kernel leaves in a half is there two firings later. An input that is wholly replaced needs one.
     bool replaced = pin.type.side == Side::in && port.walk->is_plain();
     port.half_count = replaced ? 1 : pin.buffers;
+    port.borrows = replaced && !mode.checked && !pin.type.margin && !pin.type.asynchronous;
     port.half = port.half_count - 1;
 }
 
@@ -69,7 +87,7 @@ Task::Task(Node& kernel, unsigned index) : node(&kernel), ports(kernel.arguments
     } else {
         memory.resize(total);
     }
-    char* next = memory.data() + -reinterpret_cast<uintptr_t>(memory.data()) % buffer_alignment;
+    char* next = aligned(memory.data());
     for (Port& port : ports) {
         for (unsigned half = 0; half < port.half_count; ++half) {
             if (mode.checked) {
@@ -221,7 +239,7 @@ void Core::end_firing() {
 void Core::take_buffer(Port& port) {
     const char* previous = port.at;
     port.half = (port.half + 1) % port.half_count;
-    port.at = port.limit = port.halves[port.half];
+    port.at = port.limit = port.borrows ? borrow_buffer(port) : port.halves[port.half];
     port.held = true;
     if (!port.reader) return;
     size_t margin = port.size - port.pin->bytes();
@@ -231,6 +249,7 @@ void Core::take_buffer(Port& port) {
 
 void Core::give_buffer(Port& port) {
     port.held = false;
+    if (port.borrows) spare_buffers.push_back(std::move(port.borrowed));
     if (port.reader) return port.reader->release(port.walk->volume(), *wakes_);
     if (port.record) port.record->insert(port.record->end(), port.at, port.at + port.size);
     port.channel->write(*port.walk, port.at, *wakes_);

@@ -23,6 +23,8 @@ struct Port : Binding {
     unsigned half = 0;
     char* halves[2] = {};
     Bytes written[2];  // Checked mode: which bytes of each half have ever been given a value.
+    bool borrows = false;
+    Bytes borrowed;
     bool held = false;
     bool read_past_end = false;
 

@@ -1,6 +1,7 @@
 // C += A x B on the host, where a simulated network spends nearly all of its time.
 #pragma once
 
+#include "dot_product.hpp"
 #include "permute.hpp"
 
 namespace aie::host {
@@ -114,18 +115,13 @@ TW_INLINE void split_bytes(avx2::Shorts both, avx2::Shorts& even, avx2::Shorts& 
 template <unsigned M, unsigned K, class A, class B>
 TW_INLINE void byte_product(Lanes<int32, M * 8>& c, const Lanes<A, M * K>& a, const Lanes<B, K * 8>& b) {
     using namespace avx2;
-    constexpr Ints by_columns = {0, 2, 4, 6, 1, 3, 5, 7};
-    constexpr Bytes transpose = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15,
-                                 0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
     Lanes<int16, M * K> left;
     TW_UNROLL for (unsigned i = 0; i < a.chunks; ++i) {
         split_bytes<A>((Shorts)a.chunk[i], left.chunk[2 * i], left.chunk[2 * i + 1]);
     }
     Shorts pairs[K / 2];
     TW_UNROLL for (unsigned i = 0; i < b.chunks; ++i) {
-        const Ints halves = __builtin_ia32_permvarsi256((Ints)b.chunk[i], by_columns);
-        split_bytes<B>((Shorts)__builtin_ia32_pshufb256((Bytes)halves, transpose), pairs[2 * i],
-                       pairs[2 * i + 1]);
+        split_bytes<B>((Shorts)by_columns((Ints)b.chunk[i]), pairs[2 * i], pairs[2 * i + 1]);
     }
     add_pairs<M, K, EvenThenOdd>(c, left, pairs);
 }
@@ -150,40 +146,6 @@ TW_INLINE void short_product(Lanes<int32, M * 8>& c, const Lanes<A, M * K>& a, c
 }
 
 #elif TW_NEON
-
-#ifdef __ARM_FEATURE_DOTPROD
-
-using NeonBytes = Simd<int8, 16>;
-
-TW_INLINE void zip_bytes(NeonBytes& low, NeonBytes& high) {
-    const NeonBytes first = low, second = high;
-    asm("zip1 %0.16b, %1.16b, %2.16b" : "=w"(low) : "w"(first), "w"(second));
-    asm("zip2 %0.16b, %1.16b, %2.16b" : "=w"(high) : "w"(first), "w"(second));
-}
-
-// sdot sums four 8-bit products in each 32-bit lane, so four rows of B are interleaved.
-template <unsigned M, unsigned K>
-TW_INLINE void byte_product(Lanes<int32, M * 8>& c, const Lanes<int8, M * K>& a,
-                            const Lanes<int8, K * 8>& b) {
-    Lanes<int8, K * 8> right = b;
-    TW_UNROLL for (unsigned i = 0; i < K / 2; i += 2) {
-        zip_bytes(right.chunk[i], right.chunk[i + 1]);
-        zip_bytes(right.chunk[i], right.chunk[i + 1]);
-    }
-    TW_UNROLL for (unsigned i = 0; i < M * K / 2; ++i) {
-        const unsigned word = i / 2, half = i % 2;
-#define TW_LANE(lane)                                                 \
-    case lane:                                                        \
-        asm("sdot %0.4s, %1.16b, %2.4b[" #lane "]"                    \
-            : "+w"(c.chunk[word / (K / 4) * 2 + half])                \
-            : "w"(right.chunk[i % (K / 2)]), "w"(a.chunk[word / 4])); \
-        break;
-        switch (word % 4) { TW_LANE(0) TW_LANE(1) TW_LANE(2) TW_LANE(3) }
-#undef TW_LANE
-    }
-}
-
-#endif
 
 // smlal multiplies a row of B by one lane of A and widens as it adds.
 template <unsigned M, unsigned K, class A, class B>
@@ -211,17 +173,13 @@ TW_INLINE void short_product(Lanes<int32, M * 8>& c, const Lanes<A, M * K>& a, c
 
 template <unsigned M, unsigned K, unsigned N, class Lane, class A, class B>
 TW_LANES void add_product(Lanes<Lane, M * N>& c, const Lanes<A, M * K>& a, const Lanes<B, K * N>& b) {
-#if TW_NEON && defined(__ARM_FEATURE_DOTPROD)
-    if constexpr (fits_short_multiplies<K, N, Lane, A, B> && one_of<A, int8> && one_of<B, int8> &&
-                  K % 4 == 0) {
-        return byte_product<M, K>(c, a, b);
-    }
-#endif
 #if TW_AVX2
     if constexpr (Floating<Lane> && K == 8 && N == 4) return paired_rows_product<M>(c, a, b);
 #endif
 #if TW_AVX2 || TW_NEON
-    if constexpr (fits_short_multiplies<K, N, Lane, A, B>) {
+    if constexpr (fits_dot_products<M, K, N, Lane, A, B>) {
+        dot_product<M, K>(c, a, b);
+    } else if constexpr (fits_short_multiplies<K, N, Lane, A, B>) {
         short_product<M, K>(c, a, b);
     } else if constexpr (one_of<Lane, int64> && bits_of<B> <= 8 && fits_short_multiplies<K, N, int32, A, B>) {
         // One block's sums of 16 x 8 bits fit 32 bits.

@@ -3,6 +3,7 @@
 
 #include "matrix_product.hpp"
 #include "multiply.hpp"
+#include "wide_sums.hpp"
 
 namespace aie {
 namespace host {
@@ -115,6 +116,7 @@ class mmul {
 
     using ChosenTag = std::conditional_t<found.sum_bits == 64, acc64, NamedTag>;
     using Lane = typename ChosenTag::lane;
+    using Wide = host::WideSums<Rows, Inner, Columns, TypeA, TypeB>;
 
   public:
     static constexpr unsigned M = Rows, K = Inner, N = Columns;
@@ -131,11 +133,15 @@ class mmul {
     template <class T>
     TW_INLINE mmul(const vector<T, size_C>& start, int shift = 0) : sum_(start, shift) {}
 
-    TW_INLINE accum_type to_accum() const { return sum_; }
-    TW_INLINE operator accum_type() const { return sum_; }
+    TW_INLINE accum_type to_accum() const {
+        if constexpr (Wide::exist) return accum_type(wide_.added_to(sum_.lanes));
+        return sum_;
+    }
+    TW_INLINE operator accum_type() const { return to_accum(); }
 
     template <class T>
     TW_INLINE vector<T, size_C> to_vector(int shift = 0) const {
+        if constexpr (Wide::exist) return to_accum().template to_vector<T>(shift);
         return sum_.template to_vector<T>(shift);
     }
 
@@ -145,7 +151,9 @@ class mmul {
     }
 
     TW_INLINE void mac(const vector<TypeA, size_A>& a, const vector<TypeB, size_B>& b) {
-        if constexpr (host::one_of<float, TypeA, TypeB>) {
+        if constexpr (Wide::exist) {
+            wide_.add(a.lanes, b.lanes);
+        } else if constexpr (host::one_of<float, TypeA, TypeB>) {
             host::add_float_product<M, K, N>(sum_.lanes, a.lanes, b.lanes);
         } else {
             host::add_product<M, K, N>(sum_.lanes, a.lanes, b.lanes);
@@ -159,6 +167,7 @@ class mmul {
 
   private:
     accum_type sum_;
+    [[no_unique_address]] Wide wide_;
 };
 
 }  // namespace aie
