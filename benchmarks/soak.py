@@ -41,7 +41,7 @@ def options_for(seed: int, family: str | None) -> tuple[str, dict[str, Any]]:
     if TARGETS[target] == "aie":
         options |= {"optimize": draw.choice(["throughput", "latency", "tiles"]), "max_tiles": 48}
     else:
-        options["model_type"] = draw.choice(["generic", "generic", "transformer", "unet-inference"])
+        options["model_type"] = draw.choice(["auto", "generic", "transformer", "unet-inference"])
         options["logical_nc_config"] = draw.choice([1, 2]) if target == "trn2" else 1
         options["tensor_parallel"] = draw.choice([1, 1, 1, 2])
     if scheme == "float":

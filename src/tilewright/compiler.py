@@ -80,7 +80,7 @@ def compile(
     optimize: Goal = "throughput",
     max_tiles: int | None = None,
     directives: StrPath | Mapping[str, Any] | None = None,
-    model_type: ModelType = "generic",
+    model_type: ModelType = "auto",
     logical_nc_config: int | None = None,
     tensor_parallel: int = 1,
     task: Task | None = None,

@@ -13,7 +13,7 @@ Quantize: TypeAlias = Literal["int8", "int16x8", "int16"]
 AutoCast: TypeAlias = Literal["none", "matmult", "all"]
 AutoCastType: TypeAlias = Literal["bf16", "fp16", "tf32", "fp8_e4m3"]
 Goal: TypeAlias = Literal["throughput", "latency", "tiles"]
-ModelType: TypeAlias = Literal["generic", "transformer", "unet-inference"]
+ModelType: TypeAlias = Literal["auto", "generic", "transformer", "unet-inference"]
 Task: TypeAlias = Literal["text-generation"]
 WeightType: TypeAlias = Literal["int8", "fp8", "int4"]
 
@@ -83,7 +83,7 @@ class Options:
     directives: Mapping[str, Any] = field(default_factory=dict)
     """The parsed TOML file, which the back end validates."""
 
-    model_type: ModelType = "generic"
+    model_type: ModelType = "auto"
     logical_nc_config: int | None = None
     tensor_parallel: int = 1
 
@@ -110,7 +110,8 @@ class Options:
                 problems.add(f"cannot be {value!r}", suggest(str(value), choices), flag(item.name))
             elif item.name in _COUNTS and not _is_count(value):
                 problems.add(f"cannot be {value!r}", "Give a whole number from 1 up.", flag(item.name))
-            elif value != item.default and (family := self._other_family(item.name)):
+            # The default was once "generic", which callers for any target may still spell out.
+            elif value not in (item.default, "generic") and (family := self._other_family(item.name)):
                 what = f"applies only to {_FAMILY_NAMES[family]} targets"
                 problems.add(what, f"Leave it out for {self.target}.", flag(item.name))
         if not isinstance(self.input_shape, Mapping):

@@ -59,4 +59,4 @@ def test_the_environment_gives_defaults_for_neuron_only(cli, monkeypatch):
     cli("compile net.onnx -O2")
     assert (options().target, options().optlevel, options().model_type) == ("trn2", 2, "transformer")
     cli("compile net.onnx --target vek280")
-    assert options().model_type == "generic"
+    assert options().model_type == "auto"

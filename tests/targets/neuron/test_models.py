@@ -7,7 +7,9 @@ import tilewright
 from benchmarks import neuron_networks as networks
 from support.neuron import graph_for, normal
 from support.random_graphs import SCHEMES, random_case
-from tilewright.targets.neuron.graph import bands, parallel
+from tilewright.targets.neuron import lowering
+from tilewright.targets.neuron.graph import bands, parallel, samples
+from tilewright.targets.neuron.settings import Cut, Structure
 from tilewright.targets.neuron.writer import kernel
 
 TARGETS = ("trn2", "trn1", "inf2")
@@ -25,7 +27,7 @@ def random_options(seed):
     options = {
         "target": str(random.choice([*TARGETS, "trn2"])),
         "optlevel": int(random.choice([1, 2, 2, 3])),
-        "model_type": str(random.choice(["generic", "transformer", "unet-inference"])),
+        "model_type": str(random.choice(["generic", "transformer", "unet-inference", "auto"])),
         "tensor_parallel": int(random.choice([1, 1, 1, 2])),
     }
     if SCHEMES[seed % 3] == "float":
@@ -40,6 +42,7 @@ def everything_is_large(monkeypatch):
     monkeypatch.setattr(parallel, "_LEAST_SPLIT_ELEMENTS", 1)
     monkeypatch.setattr(bands, "_LEAST_MAP_BYTES", 1)
     monkeypatch.setattr(bands, "_BAND_BYTES", 64)
+    monkeypatch.setattr(samples, "_GROUP_BYTES", 64)
     monkeypatch.setattr(bands, "_MOST_BANDS", 4)
     monkeypatch.setattr(bands, "_MOST_OVERLAP", 4)
 
@@ -143,3 +146,12 @@ def test_encoder(options, model_type):
 
 def sample(graph):
     return {name: normal(*node.shape) for name, node in graph.inputs.items()}
+
+
+@pytest.mark.parametrize("depth", [1, 3])
+def test_a_batch_in_groups_of_samples(monkeypatch, depth):
+    monkeypatch.setattr(samples, "_GROUP_BYTES", 64)
+    monkeypatch.setattr(lowering, "structures", lambda *_: [Structure(True, Cut.SAMPLES)])
+    graph = networks.encoder(12, 64, heads=2, depth=depth, batch=3)
+    artifact = assert_keeps_contract(graph, sample(graph), target="trn2", auto_cast="none")
+    assert [layer.kind for layer in artifact.program.summary.layers].count("attention") == 3 * depth

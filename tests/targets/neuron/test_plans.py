@@ -14,6 +14,8 @@ from tilewright.ir import Builder, DType, Graph
 from tilewright.ir.ops import Fn
 from tilewright.options import Options
 from tilewright.targets import neuron
+from tilewright.targets.neuron import lowering
+from tilewright.targets.neuron.settings import Cut, Structure
 
 
 def compiled(graph, **options):
@@ -54,16 +56,27 @@ def test_two_cores_share_a_matmul():
 def test_transformer_joins_projections_and_keeps_scores_on_chip():
     graph = networks.encoder(512)
     assert kinds(compiled(graph, model_type="transformer")).count("matmul") == 4
-    assert "softmax" in kinds(compiled(graph))
+    assert "softmax" in kinds(compiled(graph, model_type="generic"))
     generic, fused = (profile(graph, model_type=kind) for kind in ("generic", "transformer"))
     assert generic.latency_us > 1.2 * fused.latency_us
 
 
-def test_a_long_sequence_goes_through_the_mlp_in_bands():
-    graph = networks.encoder(256, 128, heads=1, batch=40)
-    layers = compiled(graph, model_type="transformer").program.summary.layers
+@pytest.mark.parametrize("cut", [Cut.TOKENS, Cut.SAMPLES])
+def test_a_large_batch_goes_through_the_mlp_in_bands(monkeypatch, cut):
+    monkeypatch.setattr(lowering, "structures", lambda *_: [Structure(True, cut)])
+    layers = compiled(networks.encoder(256, 128, heads=1, batch=80)).program.summary.layers
     widening = [layer.mapping for layer in layers if "x [128, 512]" in layer.mapping]
     assert len(widening) > 2 and all("stays in SBUF" in mapping for mapping in widening)
+
+
+@pytest.mark.parametrize(
+    "graph", [networks.encoder(160, batch=2), networks.unet(64, (32, 64))], ids=lambda g: g.name
+)
+def test_the_default_is_no_slower_than_any_model_type(graph):
+    times = [
+        profile(graph, model_type=kind).latency_us for kind in ("generic", "transformer", "unet-inference")
+    ]
+    assert profile(graph).latency_us == min(times)
 
 
 @pytest.mark.parametrize("groups", [0, 8])

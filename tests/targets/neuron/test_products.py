@@ -121,3 +121,28 @@ def test_attention(heads, queries, keys, depth, width):
     ]
     fused = {"target": "trn1", "model_type": "transformer"}
     assert_matches(build, *arrays, mask, setups=(*SETUPS, fused))
+
+
+@pytest.mark.parametrize(
+    ("batch", "heads", "queries", "keys", "depth"),
+    [(2, 4, 20, 9, 64), (1, 4, 150, 700, 32), (1, 2, 3, 2200, 64), (1, 3, 40, 40, 128)],
+)
+def test_attention_on_heads_that_share_a_tile(batch, heads, queries, keys, depth):
+    def build(b, q, k, v, mask):
+        q, k, v = (b.swap_axes(b.reshape(x, (batch, heads, depth, -1)), 2, 3) for x in (q, k, v))
+        return b.reshape(b.swap_axes(b.attention(q, k, v, 0.2, mask), 2, 3), (batch, heads * depth, -1))
+
+    arrays = [normal(batch, heads * depth, n, seed=seed) for seed, n in enumerate((queries, keys, keys))]
+    setups = [{"target": target, "model_type": "transformer"} for target in ("trn1", "trn2")]
+    assert_matches(build, *arrays, normal(batch, heads, 1, keys), setups=setups)
+
+
+@pytest.mark.parametrize(("shape", "size", "stride"), [((2, 3, 190, 186), 7, 2), ((1, 1, 96, 100), 3, 1)])
+def test_an_image_of_few_channels_is_stacked_as_it_is_loaded(shape, size, stride):
+    def build(b, x):
+        filters = b.constant(normal(size, size, shape[1], 8))
+        return b.conv(
+            b.transpose(x, [0, 2, 3, 1]), filters, strides=[stride] * 2, pads=[(size // 2,) * 2] * 2
+        )
+
+    assert_matches(build, normal(*shape), setups=SETUPS[:1])

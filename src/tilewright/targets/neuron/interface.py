@@ -33,6 +33,8 @@ class Choices:
     split: str
     variants: tuple[tuple[int, int], ...]
     """The tiling of each step that does not take its first, by the step's place."""
+    fused_attention: bool
+    cut: str
 
 
 @dataclass(frozen=True)

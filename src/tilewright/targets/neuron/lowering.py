@@ -10,7 +10,7 @@ tuning/      runs the last three for each set of choices that it tries
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 import msgspec
 
@@ -27,15 +27,17 @@ from tilewright.targets.neuron.graph.legalize import legalize
 from tilewright.targets.neuron.graph.parallel import rank_graph
 from tilewright.targets.neuron.graph.parameters import with_parameters
 from tilewright.targets.neuron.graph.projections import join_projections
+from tilewright.targets.neuron.graph.samples import in_sample_groups
 from tilewright.targets.neuron.graph.shards import on_rank
 from tilewright.targets.neuron.interface import PLAN_VERSION, Choices, Plan, Port
 from tilewright.targets.neuron.schedule.scheduler import schedule
 from tilewright.targets.neuron.schedule.views import Buffer, on_device
-from tilewright.targets.neuron.settings import Settings, Split
+from tilewright.targets.neuron.settings import Cut, Settings, Split, Structure
 from tilewright.targets.neuron.stored import StoredGraph
 from tilewright.targets.neuron.summary import layer_names, summarize
 from tilewright.targets.neuron.tuning.design import Design, design
 from tilewright.targets.neuron.tuning.search import search
+from tilewright.targets.neuron.tuning.structures import fastest, structures
 
 
 def lower(graph: Graph, options: Options, choices: Choices | None = None) -> Program:
@@ -45,14 +47,19 @@ def lower(graph: Graph, options: Options, choices: Choices | None = None) -> Pro
         raise Refusal(problems)
     graph = _names_on_casts(with_parameters(with_casts_carried(graph)))
     ranks = options.tensor_parallel
-    own = _rank_graph(_numbered(graph), options, settings)
-    steps = schedule(own, settings.fuse)
-    variants: dict[int, int] = {}
+    # The entries of a model with state share their weights, whatever each one's kernels are.
+    settings = replace(settings, prepack=False) if graph.state else settings
+    structured = cache(partial(_rank_graph, _numbered(graph), ranks, settings.cores))
     if choices:
+        structure = Structure(choices.fused_attention, Cut(choices.cut))
         settings, variants = replace(settings, split=Split(choices.split)), dict(choices.variants)
-    elif options.optlevel >= 3:
-        settings, variants = search(steps, settings)
-    built = design(steps, settings, variants)
+        built = design(schedule(structured(structure), settings.fuse), settings, variants)
+    else:
+        (structure, built), variants = fastest(structures(graph, options), structured, settings), {}
+        if options.optlevel >= 3:
+            settings, variants = search(built.schedule, settings)
+            built = design(built.schedule, settings, variants)
+    steps, own = built.schedule, structured(structure)
 
     stored = StoredGraph(graph)
     weights = [_weights(built, rank, ranks) for rank in range(ranks)]
@@ -67,7 +74,9 @@ def lower(graph: Graph, options: Options, choices: Choices | None = None) -> Pro
         weights=tuple(map(tuple, weights)),
         recorded=stored.recorded(built),
         layers=tuple((line, names[call]) for line, call in built.emitted.layers),
-        choices=Choices(settings.split.value, tuple(variants.items())),
+        choices=Choices(
+            settings.split.value, tuple(variants.items()), structure.fused_attention, structure.cut.value
+        ),
     )
     return Program(
         graph=stored.graph,
@@ -78,17 +87,18 @@ def lower(graph: Graph, options: Options, choices: Choices | None = None) -> Pro
     )
 
 
-def _rank_graph(graph: Graph, options: Options, settings: Settings) -> Banded:
+def _rank_graph(graph: Graph, ranks: int, cores: int, structure: Structure) -> Banded:
     """What each rank runs, in ops that all have kernels."""
-    ranks = options.tensor_parallel
-    transformer, unet = (options.model_type == name for name in ("transformer", "unet-inference"))
+    transformer, unet = structure.fused_attention, structure.cut is Cut.MAPS
     # Ranks take whole heads, which the columns of joined projections would not give them.
     # Nor would the entries of a model with state then share their weights.
     if transformer and ranks == 1 and not graph.state:
         graph = join_projections(graph)
     legal = partial(legalize, keep_attention=transformer, for_bands=unet)
     graph = legal(rank_graph(legal(split_products(graph)), ranks) if ranks > 1 else graph)
-    return in_bands(graph, settings.cores, maps=unet) if transformer or unet else unbanded(graph)
+    if structure.cut is Cut.SAMPLES:
+        return in_sample_groups(graph, cores)
+    return unbanded(graph) if structure.cut is Cut.NOTHING else in_bands(graph, cores, maps=unet)
 
 
 def _names_on_casts(graph: Graph) -> Graph:
@@ -129,11 +139,13 @@ def _port(name: str, node: Node, buffer: Buffer | None) -> Port:
 def _weights(built: Design, rank: int, ranks: int) -> dict[str, Node]:
     """The kernel's arguments on one rank, by their keys in the artifact."""
     b, matrices = Builder(), {}
-    for buffer in dict.fromkeys(weight.buffer for weight in built.emitted.weights.values()):
+    for buffer, weight in {weight.buffer: weight for weight in built.emitted.weights.values()}.items():
         assert buffer.data is not None
-        data = on_rank(buffer.data, rank) if ranks > 1 else buffer.data
-        matrices[buffer] = b.reshape(b.cast(data, buffer.dtype), (buffer.rows, buffer.columns))
+        data = b.cast(on_rank(buffer.data, rank) if ranks > 1 else buffer.data, buffer.dtype)
+        if weight.height:
+            data = b.swap_axes(b.reshape(data, (-1, weight.height, buffer.columns)), 0, 1)
+        matrices[buffer] = b.reshape(data, weight.matrix)
     return {
-        name + f".{rank}" * (ranks > 1): matrices[buffer].at(iteration)
-        for name, (buffer, iteration) in built.emitted.weights.items()
+        name + f".{rank}" * (ranks > 1): matrices[weight.buffer].at(weight.iteration)
+        for name, weight in built.emitted.weights.items()
     }

@@ -2,12 +2,28 @@
 
 from dataclasses import dataclass
 from enum import Enum
+from typing import NamedTuple
 
 from tilewright.errors import Refusal
 from tilewright.hardware.neuron import Device, device
 from tilewright.options import Options
 
-_TRANSFORMER = frozenset(("matmul", "attention", "normalize"))
+
+class Cut(Enum):
+    """How values too large for SBUF go through a chain of layers in parts."""
+
+    NOTHING = "nothing"
+    SAMPLES = "samples"
+    TOKENS = "tokens"
+    MAPS = "maps"
+    """Rows of feature maps, and tokens too."""
+
+
+class Structure(NamedTuple):
+    """The optimizations that change the graph, among which `--model-type` chooses."""
+
+    fused_attention: bool
+    cut: Cut
 
 
 class Split(Enum):
@@ -33,8 +49,8 @@ class Settings:
     """Whether to reuse what is loaded: large blocks, loads hoisted out of loops, tensors fetched whole."""
     keep: bool = False
     """Whether any activation that fits stays in SBUF between kernels. Those of a band always do."""
-    chained: frozenset[str] = frozenset()
-    """The kinds of kernel that hand their results to each other in SBUF at any level."""
+    prepack: bool = False
+    """Whether weights are stored in the order of their transfers, which other programs could not share."""
     saturate_infinity: bool = False
 
     @staticmethod
@@ -52,7 +68,7 @@ class Settings:
             cores=cores,
             fuse=options.optlevel >= 2,
             block=options.optlevel >= 2,
-            keep=options.optlevel >= 3,
-            chained=_TRANSFORMER if options.model_type == "transformer" else frozenset(),
+            keep=options.optlevel >= 2 or options.model_type == "transformer",
+            prepack=options.optlevel >= 2,
             saturate_infinity=options.enable_saturate_infinity,
         )

@@ -51,6 +51,8 @@ class Residency:
     """By the place of the call."""
     hoisted: dict[Body, dict[Buffer, int]] = field(default_factory=lambda: defaultdict(dict))
     """What every iteration reads alike is fetched before the loop."""
+    folded: dict[Buffer, int] = field(default_factory=dict)
+    """The constants that lie in HBM as their copies do in SBUF, at these heights."""
     peak_bytes: int = 0
 
     def on_chip(self, place: int, call: KernelCall) -> dict[Buffer, int]:
@@ -80,6 +82,8 @@ class _Assigner:
                 self._hoist(body)
             for place in range(len(calls)):
                 self._stage(place)
+        if settings.prepack:
+            self._fold()
         self.result.peak_bytes = max(self._taken, default=0)
 
     def _reserve(self, *needs: tuple[int, range]) -> bool:
@@ -141,7 +145,7 @@ class _Assigner:
         if has_codes and not self._is_filled(buffer):
             return False
         in_band = all(call.step.core is not None for call in users)
-        return self._settings.keep or in_band or all(call.kind in self._settings.chained for call in users)
+        return self._settings.keep or in_band
 
     def _hoist(self, body: Body) -> None:
         calls = self._calls[body.places.start : body.places.stop]
@@ -178,6 +182,21 @@ class _Assigner:
                     and self._reserve((size, range(place - 1, place)))
                 )
                 result.staged[place].append(replace(staged, early=early))
+
+    def _fold(self) -> None:
+        """A constant that is only ever fetched whole then moves in one run for each partition."""
+        result, edges = self.result, {buffer for body in self._bodies for buffer in body.entering}
+        for buffer, places in self._places.items():
+            if buffer.role is not Role.CONSTANT or buffer in edges or not places:
+                continue
+            whole = Box(range(buffer.rows), range(buffer.columns))
+            height, *others = {
+                item.height if item and all(box == whole for p in item.fetched for box in p.values()) else 0
+                for place in places
+                for item in [next((x for x in result.staged[place] if x.buffer is buffer), None)]
+            }
+            if height and not others and buffer.rows > height and buffer.rows % height == 0:
+                result.folded[buffer] = height
 
 
 def _height(uses: Iterable[Use]) -> int | None:

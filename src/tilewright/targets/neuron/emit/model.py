@@ -18,7 +18,7 @@ from tilewright.targets.neuron.writer.tiles import type_text
 
 _RESERVED = (
     "nki", "nl", "nisa", "kernels", "core", "trace", "tag", TURN, "forward", "range", "on_chip", "fetch",
-    "flush", "tagged", "core_barrier",
+    "fetch_folded", "flush", "tagged", "core_barrier",
 )  # fmt: skip
 _BARRIER_IMPORT = (
     "try:",
@@ -34,6 +34,13 @@ _PLACEHOLDER = "nl.ndarray((1, 1), dtype=nl.uint8, buffer=nl.shared_hbm)"
 class Weight(NamedTuple):
     buffer: Buffer
     iteration: int = 0
+    height: int = 0
+    """If it is stored folded, the rows of a tile."""
+
+    @property
+    def matrix(self) -> tuple[int, int]:
+        height = self.height or self.buffer.rows
+        return height, self.buffer.rows // height * self.buffer.columns
 
 
 @dataclass
@@ -105,7 +112,7 @@ class ModelWriter:
             *("", "import nki", "import nki.language as nl", ""),
             *(_BARRIER_IMPORT if residency.barriers.meetings else ()),
             "from . import kernels",
-            "from .staging import fetch, flush, on_chip" + ", tagged" * bool(self._blocks),
+            "from .staging import fetch, fetch_folded, flush, on_chip" + ", tagged" * bool(self._blocks),
         ]
         self.layers: list[tuple[int, KernelCall]] = []
         for function in (*self._blocks, forward):
@@ -120,14 +127,15 @@ class ModelWriter:
         for buffer in dict.fromkeys((*used, *(buffer for body in bodies for buffer in body.entering))):
             if buffer.role is not Role.CONSTANT:
                 continue
+            height = self._residency.folded.get(buffer, 0)
             if loop := buffer.loop:
                 self._buffers[buffer] = self._names.take(f"{buffer.label} each w")
                 labels = (loop.layer_at(buffer.label, iteration) for iteration in range(turns[loop]))
                 self._tuples[buffer] = names = [self._names.take(f"{label} w") for label in labels]
-                self.weights |= {name: Weight(buffer, iteration) for iteration, name in enumerate(names)}
+                self.weights |= {name: Weight(buffer, turn, height) for turn, name in enumerate(names)}
             else:
                 self._buffers[buffer] = name = self._names.take(f"{buffer.label} w")
-                self.weights[name] = Weight(buffer)
+                self.weights[name] = Weight(buffer, height=height)
 
     def _begin(self, name: str, parameters: Sequence[str], doc: str) -> None:
         self._out.lines += call_lines(f"def {name}", parameters, 0, ":")
@@ -197,10 +205,11 @@ class ModelWriter:
         for item in items:
             source = self._buffers[item.buffer]
             self._copies[place, item.buffer] = copy = self._names.take(f"{source} sbuf")
-            lines += [
-                self._in_sbuf(copy, item.buffer, item.height),
-                *_transfer("fetch", copy, source, item.buffer, item.fetched),
-            ]
+            lines.append(self._in_sbuf(copy, item.buffer, item.height))
+            if item.buffer in self._residency.folded:
+                lines += call_lines("fetch_folded", [copy, source], 3)
+            else:
+                lines += _transfer("fetch", copy, source, item.buffer, item.fetched)
         return lines
 
     def _trace(self, buffer: Buffer, place: int) -> None:

@@ -59,23 +59,14 @@ class _Cutter:
     def __init__(self, graph: Graph, cores: int, maps: bool) -> None:
         self._graph, self._core_count, self._maps = graph, cores, maps
         self._new: dict[Node, Node] = {}
-        self._b = _Recorder()
+        self._b = Recorder()
         for segment in self._segments():
             banded = segment.bands > 1 and sum(not _is_light(node) for node in segment.members) > 1
             if banded:
                 self._cut(segment)
             for node in (*(() if banded else segment.members), *segment.after):
                 self._copy(node)
-        inputs, outputs = (
-            {n: self._new[v] for n, v in ports.items()} for ports in (graph.inputs, graph.outputs)
-        )
-        codes = [self._new[node] for node in graph.nodes if _is_codes(node)]
-        result = Graph(
-            graph.name, inputs, {str(n): node for n, node in enumerate([*outputs.values(), *codes])}
-        )
-        made = [node for node in self._b.made if node in result.index and node.inputs]
-        order = contiguous([*(node for node in result.nodes if not node.inputs), *made])
-        self.result = Banded(result, outputs, tuple(order), self._b.cores)
+        self.result = self._b.finished(graph, self._new)
 
     def _segments(self) -> list[_Segment]:
         """A node joins the latest segment that it depends on, if it depends on that one's members alone."""
@@ -140,10 +131,7 @@ class _Cutter:
     def _bands(self, node: Node) -> int:
         if _is_summary(node) or isinstance(node.op, ops.View):
             return 1
-        # Floats are mostly stored in two bytes, whatever they are computed in.
-        width = min(node.dtype.itemsize, 2) if _is_narrowed(self._graph, node) else node.dtype.itemsize
-        size = math.prod(node.shape[:-1]) * math.ceil(node.shape[-1] / PARTITIONS) * width
-        wanted = math.ceil(size / _BAND_BYTES)
+        wanted = math.ceil(partition_bytes(self._graph, node) / _BAND_BYTES)
         if wanted <= 2 and not self._maps:
             return 1
         return min(math.ceil(wanted / self._core_count) * self._core_count, _MOST_BANDS)
@@ -158,24 +146,24 @@ class _Cutter:
 
     def _cut(self, segment: _Segment) -> None:
         b, members = self._b, set(segment.members)
-        outputs = {*self._graph.outputs.values(), *filter(_is_codes, members)}
+        outputs = {*self._graph.outputs.values(), *filter(is_codes, members)}
         roots = [n for n in segment.members if n in outputs or not members.issuperset(self._graph.users[n])]
         count = min(segment.bands, *(_source(root).shape[1] for root in roots))
         parts: dict[Node, list[tuple[Node, ...]]] = {root: [] for root in roots}
         for band in range(count):
             b.core = band * self._core_count // count
-            own = {root: _share(_source(root).shape[1], band, count) for root in roots}
+            own = {root: share(_source(root).shape[1], band, count) for root in roots}
             for root, made in _Band(b, self._new, segment.members, own).parts.items():
                 parts[root].append(made)
         for root in roots:
             b.layer, b.core = root.layer, None
             joined = [b.concat(column, 1) for column in zip(*parts[root], strict=True)]
-            heights = [len(_share(_source(root).shape[1], band, count)) for band in range(count)]
+            heights = [len(share(_source(root).shape[1], band, count)) for band in range(count)]
             whole = _combined(b, root, joined, heights) if _is_summary(root) else joined[0]
             self._new[root] = b.keep(replace(whole, name=root.name))
 
 
-class _Recorder(Builder):
+class Recorder(Builder):
     """Remembers the order in which nodes are made, and makes no node twice."""
 
     def __init__(self) -> None:
@@ -198,10 +186,21 @@ class _Recorder(Builder):
             self.cores[node] = self.core
         return node
 
+    def finished(self, graph: Graph, new: Mapping[Node, Node]) -> Banded:
+        """`new` gives what stands for each whole value of the graph."""
+        inputs, outputs = ({n: new[v] for n, v in ports.items()} for ports in (graph.inputs, graph.outputs))
+        codes = [new[node] for node in graph.nodes if is_codes(node)]
+        result = Graph(
+            graph.name, inputs, {str(n): node for n, node in enumerate([*outputs.values(), *codes])}
+        )
+        made = [node for node in self.made if node in result.index and node.inputs]
+        order = contiguous([*(node for node in result.nodes if not node.inputs), *made])
+        return Banded(result, outputs, tuple(order), self.cores)
+
 
 class _Band:
     def __init__(
-        self, b: _Recorder, whole: dict[Node, Node], members: list[Node], own: dict[Node, range]
+        self, b: Recorder, whole: dict[Node, Node], members: list[Node], own: dict[Node, range]
     ) -> None:
         self._b, self._whole = b, whole
         self._rows = dict(own)
@@ -263,6 +262,13 @@ class _Band:
         return b.apply(op, *operands)
 
 
+def partition_bytes(graph: Graph, node: Node) -> int:
+    """What the value would take of each partition, with its channels across them."""
+    # Floats are mostly stored in two bytes, whatever they are computed in.
+    width = min(node.dtype.itemsize, 2) if _is_narrowed(graph, node) else node.dtype.itemsize
+    return math.prod(node.shape[:-1]) * math.ceil(node.shape[-1] / PARTITIONS) * width
+
+
 def _is_summary(node: Node) -> bool:
     """Whether it reduces the rows, in a way that can be put together from bands."""
     averages = isinstance(node.op, ops.Reduce) and node.op.kind is Reduction.MEAN
@@ -292,7 +298,7 @@ def _source(node: Node) -> Node:
     return node.inputs[0] if _is_summary(node) else node
 
 
-def _is_codes(node: Node) -> bool:
+def is_codes(node: Node) -> bool:
     return is_checked(node) or (node.quant is not None and isinstance(node.op, ops.Concat))
 
 
@@ -315,7 +321,7 @@ def _has_rows(node: Node, operand: Node) -> bool:
     )
 
 
-def _share(height: int, band: int, count: int) -> range:
+def share(height: int, band: int, count: int) -> range:
     return range(height * band // count, height * (band + 1) // count)
 
 

@@ -7,11 +7,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from tilewright.ir import DType, Node, Op, ops
+from tilewright.hardware.neuron import costs
+from tilewright.ir import DType, Node, Op, Shape, ops
 from tilewright.ir.ops import Reduction, Window
 from tilewright.ir.parameter import transformed
 from tilewright.passes.rewrite import Rewriter, rule
 from tilewright.targets.neuron.geometry import PARTITIONS
+
+_LEAST_STACKED_PIXELS = 8192
+"""Below this, padding the image first costs about what it saves."""
 
 
 @rule(ops.Conv)
@@ -92,12 +96,30 @@ def explicit_padding(b: Rewriter, node: Node, op: Op) -> Node | None:
     x, window = node.inputs[0], op.window
     fill = op.fill if isinstance(op, ops.Conv) else op.kind.identity(x.dtype)
     wide = any(max(pair) >= reach for pair, reach in zip(window.pads, window.reach, strict=True))
-    if not (wide or (isinstance(op, ops.Conv) and (fill or len(window.size) > 2) and np.any(window.pads))):
+    if not (
+        wide
+        or _stacks_from_hbm(node)
+        or (isinstance(op, ops.Conv) and (fill or len(window.size) > 2) and np.any(window.pads))
+    ):
         return None
     padded = b.pad(x, [(0, 0), *window.pads, (0, 0)], fill)
     return b.apply(
         replace(op, window=replace(window, pads=((0, 0),) * len(window.size))), padded, *node.inputs[1:]
     )
+
+
+def _stacks_from_hbm(node: Node) -> bool:
+    """An image with few channels, whose padded rows one DMA can lay side by side across the partitions."""
+    op, x = node.op, node.inputs[0]
+    if not (isinstance(op, ops.Conv) and node.rank == 4 and op.groups == 1 and np.any(op.window.pads)):
+        return False
+    return not op.input_dilations and is_thin_and_large(x.shape[-1], op.window, node.shape)
+
+
+def is_thin_and_large(depth: int, window: Window, result: Shape) -> bool:
+    """Too few channels for a second DMA engine, and enough pixels for that to matter."""
+    thin = depth <= costs.PARTITIONS_PER_DMA_ENGINE and 1 < window.size[0] <= PARTITIONS // depth
+    return thin and math.prod(result[1:3]) >= _LEAST_STACKED_PIXELS
 
 
 @rule(ops.Conv)

@@ -10,7 +10,7 @@ from itertools import product
 
 from tilewright.counting import ceil_div
 from tilewright.hardware.neuron import Capability, costs
-from tilewright.ir import DType
+from tilewright.ir import DType, ops
 from tilewright.targets.neuron.geometry import BANK, PARTITIONS
 from tilewright.targets.neuron.graph.decoding import RoutedMatMul
 from tilewright.targets.neuron.schedule import terms
@@ -115,7 +115,10 @@ def _multiply(
             walk for walk in fixed if not side.is_channels or walk.axes[-1] < side.contracted.axes[0]
         )
         frame = Frame(side.contracted.over(span), (side.kept.over(blocks[place]),), others)
-        panels[place] = k.panel(side.term, frame, side.dtype)
+        if _is_prepacked(k, side, tiling.blocks[place], span.most):
+            panels[place] = _prepacked_panel(k, side, blocks[place])
+        else:
+            panels[place] = k.panel(side.term, frame, side.dtype)
 
     for place in (tiling.outer, 1 - tiling.outer):
         stem = "n" if sides[place].is_channels else "m"
@@ -153,6 +156,29 @@ def _multiply(
             )
             code.op("nc_matmul", dst=total, stationary=stationary, moving=moving)
     k.finish(Frame(sides[0].kept.over(tiles[0]), (sides[1].kept.over(tiles[1]),), fixed), Pending(total))
+
+
+def _is_prepacked(k: KernelBuilder, side: _Side, block: int, depth: int) -> bool:
+    """Whether these are weights that can be stored panel by panel, so that each is one run in a partition."""
+    if not (k.settings.prepack and side.is_channels and isinstance(side.term, terms.Literal)):
+        return False
+    *batch, tall, wide = side.term.view.strides
+    whole = (
+        depth == side.contracted.size > PARTITIONS and not depth % PARTITIONS and not side.kept.size % block
+    )
+    return whole and block > 1 and bool(tall and wide) and not any(batch)
+
+
+def _prepacked_panel(k: KernelBuilder, side: _Side, block: Iteration) -> Tile:
+    assert isinstance(side.term, terms.Literal)
+    *batch, depth, width = side.term.view.shape
+    sizes = (depth // PARTITIONS, PARTITIONS, width // block.most, block.most)
+    split = terms.viewed(side.term, ops.Reshape((*batch, *sizes)))
+    assert isinstance(split, terms.Literal)
+    tiles, rows, panels, columns = (Dim((len(batch) + axis,), size) for axis, size in enumerate(sizes))
+    one, two = (range(cover.start // block.most, cover.stop // block.most) for cover in block.cover)
+    at = panels.over(Span(block.index, 1, 1, (one, two)))
+    return k.memory.load(split, Frame(rows.over(), (tiles.over(), columns.over()), (at,)))
 
 
 def _tilings(k: KernelBuilder, sides: tuple[_Side, _Side], splits: bool) -> list[_Tiling]:
@@ -236,8 +262,9 @@ def _estimate_ns(k: KernelBuilder, sides: tuple[_Side, _Side], tiling: _Tiling) 
     start = 0.0
     for place, (side, block) in enumerate(zip(sides, tiling.blocks, strict=True)):
         view = terms.largest_view(side.term)
-        run = block * (view.buffer.dtype if view else side.dtype).itemsize
-        moved = costs.dma_ns(device, min(tiling.depth, PARTITIONS), count * run, run, cores)
+        row = block * (view.buffer.dtype if view else side.dtype).itemsize
+        run = row * count if _is_prepacked(k, side, block, tiling.depth) else row
+        moved = costs.dma_ns(device, min(tiling.depth, PARTITIONS), count * row, run, cores)
         computed = _instructions(side.term) * costs.vector_ns(device, count * block)
         loads = turns[place] * (turns[1 - place] if place != tiling.outer and turns[place] > 1 else 1)
         start += max(moved, computed)

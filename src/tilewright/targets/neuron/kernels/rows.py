@@ -265,31 +265,43 @@ def _normalize_across(k: KernelBuilder, op: ops.Normalize, along: Dim) -> tuple[
     room = min(BANK, _SQUARE_ROOM // tiles)
     outer = sweep(code, Dim((), height), [*others, innermost], room, 1, k.splits(math.prod(step.shape)))
     whole = k.on(outer)
-    values = code.tile("values", DType.F32, height, [tiles, *outer.sizes])
+    # FP32 that lies this way is read where it is.
+    given = None
+    if isinstance(x, terms.Stored) and x.view.buffer.dtype is DType.F32 and outer.free:
+        given = k.memory.load_tall(x, Frame(along.over(), outer.free, outer.fixed))
+    values = (
+        given if given and not op.centered else code.tile("values", DType.F32, height, [tiles, *outer.sizes])
+    )
 
-    def each_tile() -> tuple[Arithmetic, Tile]:
+    def each_tile() -> tuple[Arithmetic, Tile, Tile]:
+        """A tile of the input, and its place once it is centered."""
         piece = code.loop("c", along.size, PARTITIONS)
         m = k.on(Frame(along.over(piece), outer.free, outer.fixed))
-        return m, values.part(piece.index, partitions=piece.size)
+        return (
+            m,
+            (given or values).part(piece.index, partitions=piece.size),
+            values.part(piece.index, partitions=piece.size),
+        )
 
     def add_up(total: Tile, part: Tile) -> None:
         stationary = ones.part(partitions=part.partitions)
         code.op("nc_matmul", dst=total, stationary=stationary, moving=part, is_stationary_onezero=True)
 
     sums = code.tile("sums", DType.F32, height, outer.sizes, psum=True) if op.centered else None
-    with code.scope():
-        m, part = each_tile()
-        k.fill(part, x, m.frame, for_matmul=True)
-        if sums:
-            add_up(sums, part)
+    if sums or not given:
+        with code.scope():
+            m, source, _ = each_tile()
+            if not given:
+                k.fill(source, x, m.frame, for_matmul=True)
+            if sums:
+                add_up(sums, source)
     power = code.tile("power", DType.F32, height, outer.sizes, psum=True)
     with code.scope():
-        m, part = each_tile()
+        m, source, part = each_tile()
         if sums:
-            m.write(
-                m.add(m.multiply(Pending(sums.part(partitions=part.partitions)), -1 / along.size), part), part
-            )
+            mean = m.multiply(Pending(sums.part(partitions=part.partitions)), -1 / along.size)
+            m.write(m.add(mean, source), part)
         add_up(power, m.hold(m.function("square", part)))
     scale, gain = _inverse_deviation(k, whole, power, along.size)
-    m, part = each_tile()
+    m, _, part = each_tile()
     return m, m.multiply(m.multiply(part, gain), scale.part(partitions=part.partitions))

@@ -10,16 +10,17 @@ from tilewright.counting import ceil_div
 from tilewright.ir import DType, ops
 from tilewright.ir.ops import Reduction, Window
 from tilewright.targets.neuron.geometry import BANK, PARTITIONS
+from tilewright.targets.neuron.graph.windows import is_thin_and_large
 from tilewright.targets.neuron.kernels.rows import COMBINE
 from tilewright.targets.neuron.schedule import terms
-from tilewright.targets.neuron.schedule.views import on_device
+from tilewright.targets.neuron.schedule.views import View, on_device
 from tilewright.targets.neuron.settings import Split
 from tilewright.targets.neuron.writer.arithmetic import Pending
 from tilewright.targets.neuron.writer.code import Code, Iteration, Span
 from tilewright.targets.neuron.writer.frames import AxisRange, Frame, coalesce, even_step
 from tilewright.targets.neuron.writer.integers import Int
 from tilewright.targets.neuron.writer.kernel import TILE_ELEMENTS, KernelBuilder
-from tilewright.targets.neuron.writer.tiles import Cut, Tile
+from tilewright.targets.neuron.writer.tiles import Cut, Tile, access_pattern
 
 _PATCH_BYTES = 20 << 10
 _WEIGHT_BYTES = 40 << 10
@@ -53,7 +54,9 @@ def conv(k: KernelBuilder) -> str:
     divided = _divided(k, op.groups, outputs > tile_outputs)
     most_outputs = _WEIGHT_BYTES // (per_output * tile_outputs) if k.settings.block else 1
     block = tile_outputs * even_step(ceil_div(outputs, tile_outputs), most_outputs, divided == "n")
-    rows, band, columns = _bands(k, op.window, BANK, (depth_tiles + stacks) * x.dtype.itemsize, divided)
+    source = _image_in_hbm(k, op) if stacks else None
+    pixel_bytes = (depth_tiles + (stacks and not source)) * x.dtype.itemsize
+    rows, band, columns = _bands(k, op.window, BANK, pixel_bytes, divided)
 
     with code.scope():
         group = code.loop("g", op.groups, split=divided == "g")
@@ -68,9 +71,14 @@ def conv(k: KernelBuilder) -> str:
         frame = Frame(
             AxisRange(_CHANNELS, Span.whole(depth)), fixed=(image, AxisRange(_CHANNELS, group, depth))
         )
-        patch, window = _patch(k, op.window, frame, (down, across), x.dtype, 0.0), op.window
+        if source:
+            patch = _stacked_from_hbm(k, source, op.window, image.span, (down, across))
+        else:
+            patch = _patch(k, op.window, frame, (down, across), x.dtype, 0.0)
+            patch = _stacked(k, patch, op.window, depth, down.size) if stacks else patch
+        window = op.window
         if stacks:
-            patch, window = _stacked(k, patch, window, depth, down.size)
+            window = replace(window, size=(1, window.size[1]), strides=(1, window.strides[1]))
 
         out = code.loop("p", channels, tile_outputs)
         lines = code.loop("r", down, rows)
@@ -100,13 +108,45 @@ def _stacks(k: KernelBuilder, window: Window, depth: int) -> bool:
     return k.settings.block and plain and large and depth * window.size[0] <= PARTITIONS
 
 
-def _stacked(k: KernelBuilder, patch: Tile, window: Window, depth: int, rows: Int) -> tuple[Tile, Window]:
+def _stacked(k: KernelBuilder, patch: Tile, window: Window, depth: int, rows: Int) -> Tile:
     """A copy of the patch for each row of the window, so that one matmul serves a whole column of taps."""
     stack = k.code.tile("stack", patch.dtype, depth * window.size[0], [1, rows, patch.sizes[-1]])
     for row in range(window.size[0]):
         met = patch.part(0, Cut(row * window.dilations[0], rows, window.strides[0]))
         k.memory.shift(replace(stack.part(0, partitions=depth), first_partition=row * depth), met, depth)
-    return stack, replace(window, size=(1, window.size[1]), strides=(1, window.strides[1]))
+    return stack
+
+
+def _image_in_hbm(k: KernelBuilder, op: ops.Conv) -> View | None:
+    """The input, if the DMA that loads it can stack it as well."""
+    term = k.step.operands[0]
+    if not isinstance(term, terms.Stored) or op.groups > 1 or any(map(any, op.window.pads)):
+        return None
+    view = term.view
+    suits = (
+        view.strides[2] == 1
+        and not view.stepping
+        and is_thin_and_large(view.shape[3], op.window, k.step.shape)
+    )
+    return view if suits else None
+
+
+def _stacked_from_hbm(
+    k: KernelBuilder, source: View, window: Window, image: Span, outputs: tuple[Iteration, Iteration]
+) -> Tile:
+    (down, _), depth = outputs, source.shape[3]
+    across = _reach(k.code, window, 1, outputs[1], source.shape[2]).inside
+    by_image, by_row, _, by_channel = source.strides
+    stack = k.code.tile("stack", source.buffer.dtype, depth * window.size[0], [1, down.size, across.size])
+    pattern = [
+        (by_row * window.dilations[0], window.size[0]),
+        *[(by_channel, depth)] * (depth > 1),
+        (by_row * window.strides[0], down.size),
+        (1, across.size),
+    ]
+    offset = image.start * by_image + down.start * (by_row * window.strides[0]) + across.start + source.offset
+    k.code.op("dma_copy", dst=stack, src=access_pattern(k.memory.whole(source.buffer), pattern, offset))
+    return stack
 
 
 def pool(k: KernelBuilder) -> str:

@@ -76,8 +76,8 @@ class _Trials:
         if _code(candidate) in self._timed:
             return False
         self._timed.add(_code(candidate))
-        self._best_us = self._best_us or _time_us(self.best, self.settings)
-        time_us = _time_us(candidate, settings)
+        self._best_us = self._best_us or modelled_us(self.best, self.settings)
+        time_us = modelled_us(candidate, settings)
         if time_us > self._best_us * (1 - _LEAST_GAIN):
             return False
         self.best, self.settings, self._best_us = candidate, settings, time_us
@@ -88,14 +88,12 @@ def _code(candidate: Design) -> str:
     return "".join(candidate.emitted.sources.values())
 
 
-def _time_us(candidate: Design, settings: Settings) -> float:
-    buffers = [
-        *candidate.schedule.inputs.values(),
-        *candidate.schedule.state.values(),
-        *(w.buffer for w in candidate.emitted.weights.values()),
-    ]
-    blanks = [np.broadcast_to(np.zeros((), b.dtype.numpy), (b.rows, b.columns)) for b in buffers]
-    simulator = Simulator(settings.device, arithmetic=False)
+def modelled_us(candidate: Design, settings: Settings) -> float:
+    ports = (*candidate.schedule.inputs.values(), *candidate.schedule.state.values())
+    matrices = [(buffer, (buffer.rows, buffer.columns)) for buffer in ports]
+    matrices += [(weight.buffer, weight.matrix) for weight in candidate.emitted.weights.values()]
+    blanks = [np.broadcast_to(np.zeros((), buffer.dtype.numpy), shape) for buffer, shape in matrices]
+    simulator = Simulator(settings.device, arithmetic=False, fold=True)
     simulator.call(
         load_sources(candidate.emitted.sources).module("model").forward, *blanks, lnc=settings.cores
     )

@@ -218,12 +218,17 @@ class Arithmetic:
             return None
         return operands.get("multiply"), operands.get("add")
 
+    def _relieves_vector(self, x: Pending, dst: Tile) -> bool:
+        """A lone sum or product of FP32 tiles is rounded alike on both engines, and is as fast on either."""
+        is_lone = x.closing is None and len(x.stages) == 1 and not dst.is_column
+        return is_lone and x.data.dtype is DType.F32 and dst.dtype.is_float and self.code.vector_is_busier
+
     def _instruction(self, x: Pending, dst: Tile) -> None:
         op, closing = self.code.op, x.closing
         affine = self._scale_and_bias(x)
         # The Scalar engine empties PSUM where it can, as the Vector engine has all the other work.
         drains = x.data.in_psum and closing is None and dst.dtype.is_float
-        if affine is not None and (isinstance(closing, str) or drains):
+        if affine is not None and (isinstance(closing, str) or drains or self._relieves_vector(x, dst)):
             op(
                 "activation",
                 dst=dst,

@@ -1,5 +1,6 @@
 """The body of one kernel: nested loops, named tiles and instructions."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
@@ -15,6 +16,7 @@ from tilewright.targets.neuron.writer.tiles import Tile, number_text, type_text
 
 LINE_WIDTH = 110
 INDENT = "    "
+_VECTOR_SHARE = {"activation": -1, "nc_transpose": 0}
 _WORD = re.compile(r"[A-Za-z_]\w*")
 
 
@@ -53,6 +55,7 @@ class Code:
         self.is_split = False
         """Whether a loop divides the work between two cores."""
         self.instructions = 0
+        self._vector_lead = 0
         self._blocks = [_Block()]
         self._stems: Counter[str] = Counter({"core": 1})
         self._tile_bytes: dict[str, int] = {}
@@ -67,6 +70,11 @@ class Code:
     @property
     def lines(self) -> list[str]:
         return ["core = nl.program_id(0)"] * self.is_split + self._blocks[0].lines
+
+    @property
+    def vector_is_busier(self) -> bool:
+        """Than the Scalar engine, by the elements that each has been given so far."""
+        return self._vector_lead > 0
 
     def fresh(self, stem: str) -> str:
         self._stems[stem] += 1
@@ -83,6 +91,9 @@ class Code:
             if value is not None
         ]
         self.instructions += self.trips
+        if isinstance(tile := arguments.get("data", arguments.get("data1")), Tile):
+            elements = math.prod(n if isinstance(n, int) else self._most.get(n, 1) for n in tile.sizes)
+            self._vector_lead += _VECTOR_SHARE.get(instruction, 1) * elements * self.trips
         name = instruction if "." in instruction else f"nisa.{instruction}"
         self._blocks[-1].lines += call_lines(name, listed, len(self._blocks))
 
