@@ -12,7 +12,7 @@ import tilewright
 from support.neuron import graph_for, normal
 from support.neuron_sdk import install
 from tilewright.errors import Refusal
-from tilewright.ir import DType
+from tilewright.ir import Builder, DType, Graph
 from tilewright.runtime.neuron_device import require_device, run_on_device
 from tilewright.sim.nki import Simulator
 
@@ -100,6 +100,21 @@ def test_one_python_with_compiler_and_runtime_compiles_once_and_launches_every_r
     assert_outputs(two_ranks, folder)
     assert len(sdk.events("compile")) == 1
     assert sdk.events("load") == [{"core": rank, "rank": rank, "world": 2} for rank in range(2)]
+
+
+def test_state_stays_on_the_device_until_it_is_reset(tmp_path, monkeypatch):
+    b = Builder("layer")
+    x, total = b.input("x", [2, 3]), b.state("total", [2, 3])
+    graph = Graph("sum", {"x": x, "total": total}, {"y": b.mul(total, 2), "total": b.add(total, x)})
+    sdk, folder = install(tmp_path, monkeypatch), tmp_path / "out"
+    tilewright.load(tilewright.compile(graph, target="trn1")).build(folder)
+    script = """import numpy, neuron_model
+for call in range(4):
+    call == 3 and neuron_model.session().reset()
+    print(neuron_model.run({"x": numpy.ones((2, 3))})["y"][0, 0])"""
+    for python in (sdk.runtime_python, sys.executable):
+        assert sdk.run(python, "-c", script, cwd=folder).stdout.split() == ["0.0", "2.0", "4.0", "0.0"]
+    assert [event["name"] for event in sdk.events("write")] == ["x", "x", "total", "x"]
 
 
 def test_each_rank_may_have_a_process(two_ranks, tmp_path, monkeypatch):

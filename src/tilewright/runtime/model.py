@@ -1,7 +1,7 @@
 """A loaded model: it runs, profiles and exports an artifact's emitted code."""
 
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, partial
@@ -17,7 +17,7 @@ from tilewright.data.calls import Calls
 from tilewright.data.layout import Column, Columns, described
 from tilewright.data.sources import holds_batches, open_data
 from tilewright.errors import Refusal
-from tilewright.files import StrPath, write_folder
+from tilewright.files import Content, StrPath, write_folder
 from tilewright.hardware.profile import Profile
 from tilewright.ir import Array, TensorType
 from tilewright.progress import step
@@ -142,8 +142,11 @@ class Model:
 
     def export(self, folder: StrPath, *, force: bool = False) -> None:
         """Write the sources, ready for the vendor's tools, into a new or empty folder."""
+        artifact, executor, _ = self._loaded
         with step("Exporting"):
-            write_folder(folder, self._loaded[1].export(), overwrite=force)
+            write_folder(
+                folder, _package(artifact) if artifact.entries else executor.export(), overwrite=force
+            )
 
     def build(self, folder: StrPath, *, force: bool = False) -> list[Path]:
         """Export to `folder` and run the vendor's tools there. Gives the files that they made."""
@@ -217,6 +220,12 @@ def _text_generator(artifact: Artifact) -> "TextGenerator":
     from tilewright.runtime.text import TextGenerator
 
     return TextGenerator(artifact)
+
+
+def _package(artifact: Artifact) -> Mapping[str, Content]:
+    from tilewright.runtime.neuron_sdk import package
+
+    return package(artifact.program, artifact.options, artifact.entries, artifact.generation)
 
 
 def _unpickle(content: bytes, threads: int | None, simulator: str | None) -> Model:

@@ -106,9 +106,7 @@ class NeuronExecutor:
         return replace(profile, roofline_us=roofline_us, hbm_bytes=hbm_bytes([self._program]))
 
     def export(self) -> Mapping[str, Content]:
-        if self._plan.state:
-            raise Refusal("a model with state cannot be exported", "Run it on the simulator.")
-        return neuron_sdk.package(self._program, self._plan, self._options)
+        return neuron_sdk.package(self._program, self._options)
 
     def require_vendor_tools(self) -> None:
         neuron_sdk.require_sdk()

@@ -5,19 +5,26 @@ import hashlib
 import importlib.metadata
 import importlib.util
 import json
+import math
 import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from importlib import resources
 from pathlib import Path
 
 import msgspec
+import numpy as np
 
+from tilewright import records
 from tilewright.artifact.program import Program
 from tilewright.errors import Refusal
 from tilewright.files import Content
+from tilewright.generation import Generation
 from tilewright.hardware.neuron import device
+from tilewright.ir import Array, Weights
+from tilewright.ir.parameter import recipe_key
 from tilewright.options import Options
 from tilewright.progress import step
 from tilewright.targets.neuron.emit.program import packaged
@@ -33,37 +40,74 @@ _LAUNCHERS = (
 _SHOWN_LINES = 16
 
 
-def package(program: Program, plan: Plan, options: Options) -> dict[str, Content]:
-    offsets: dict[bytes, int] = {}
-    size, distinct = 0, []
-    weights: list[list[dict[str, object]]] = []
-    for keys in plan.weights:
-        weights.append([])
-        for key in keys:
-            array = program.weights[key]
-            digest = hashlib.sha256(array.tobytes()).digest()
-            if digest not in offsets:
-                offsets[digest], size = size, size + array.nbytes
-                distinct.append(key)
-            weights[-1].append({"matrix": array.shape, "dtype": array.dtype.name, "offset": offsets[digest]})
+def package(
+    program: Program,
+    options: Options,
+    entries: Mapping[str, Program] | None = None,
+    generation: Generation | None = None,
+) -> dict[str, Content]:
+    """Each further entry point is a folder. Without its weights, a model has no weights.bin."""
+    store, entries = _WeightStore(), entries or {}
+    facts = msgspec.to_builtins(generation) or {}
+    tokenizer = facts.pop("tokenizer", None)
     interface = {
         "platform": device(options.target).name,
-        "cores": plan.cores,
-        "inputs": msgspec.to_builtins(plan.inputs),
-        "outputs": msgspec.to_builtins(plan.outputs),
-        "weights": weights,
-        "parameters": parameters(program),
-        "results": [f"output_{n}" for n in range(sum(bool(port.matrix) for port in plan.outputs))],
-        "sources": sorted(program.sources),
+        **_interface(program, store, ""),
+        "entries": {name: _interface(entry, store, f"{name}/") for name, entry in entries.items()},
+        "generation": facts or None,
     }
     members: dict[str, Content] = {
         **program.sources,
         **{name: packaged(name) for name in _LAUNCHERS},
         "interface.json": json.dumps(interface, indent=1) + "\n",
-        "weights.bin": (program.weights[key].tobytes() for key in distinct),
     }
+    for name, entry in entries.items():
+        members |= {f"{name}/{path}": text for path, text in {**entry.sources, "__init__.py": ""}.items()}
+    if not options.no_weights:
+        members["weights.bin"] = (weights[key].tobytes() for weights, key in store.distinct)
+    if generation:
+        members["decoding.py"] = (resources.files(__package__) / "decoding.py").read_text(encoding="utf-8")
+    if tokenizer:
+        members |= {"tokenizer.json": tokenizer, "complete.py": packaged("complete.py")}
     return {"README.md": packaged("README.md")} | {
         f"{PACKAGE}/{name}": data for name, data in members.items()
+    }
+
+
+class _WeightStore:
+    """Lays out weights.bin, with each weight once however many ranks and entry points take it."""
+
+    def __init__(self) -> None:
+        self.distinct: list[tuple[Mapping[str, Array], str]] = []
+        self._offsets: dict[Hashable, int] = {}
+        self._size = 0
+
+    def place(self, weights: Mapping[str, Array], key: str) -> dict[str, object]:
+        identity: Hashable
+        if isinstance(weights, Weights):
+            node = weights.nodes[key]
+            identity, shape, dtype = recipe_key(node), node.shape, np.dtype(node.dtype.numpy)
+        else:
+            array = weights[key]
+            identity, shape, dtype = hashlib.sha256(array.tobytes()).digest(), array.shape, array.dtype
+        if identity not in self._offsets:
+            self._offsets[identity] = self._size
+            self._size += math.prod(shape) * dtype.itemsize
+            self.distinct.append((weights, key))
+        return {"matrix": shape, "dtype": dtype.name, "offset": self._offsets[identity]}
+
+
+def _interface(program: Program, store: _WeightStore, folder: str) -> dict[str, object]:
+    plan = records.convert(program.plan, Plan)
+    ports = {side: msgspec.to_builtins(getattr(plan, side)) for side in ("inputs", "outputs", "state")}
+    return {
+        "cores": plan.cores,
+        **ports,
+        "updated": plan.updated,
+        "weights": [[store.place(program.weights, key) for key in keys] for keys in plan.weights],
+        "parameters": parameters(program),
+        "results": [f"output_{n}" for n in range(sum(bool(port.matrix) for port in plan.outputs))],
+        "sources": [folder + name for name in sorted(program.sources)],
     }
 
 
@@ -97,7 +141,8 @@ def build(folder: Path) -> list[Path]:
         done = _run([sys.executable, "-m", f"{PACKAGE}.build"], folder, importing_from(folder))
     if done.returncode:
         raise Refusal(_last_lines(done.stdout + done.stderr), where=str(folder))
-    return [folder / "model.neff"]
+    entries = json.loads((folder / PACKAGE / "interface.json").read_bytes())["entries"]
+    return [folder / f"{name}.neff" for name in ("model", *entries)]
 
 
 def importing_from(folder: Path) -> dict[str, str]:

@@ -7,6 +7,7 @@ import pytest
 
 import tilewright
 from support.language_models import DECODERS, SETTINGS, VOCABULARY, greedy, logits_of, prompt, tiny
+from support.neuron_sdk import install
 from tilewright.cli.main import main
 from tilewright.passes import loops
 from tilewright.runtime.text import TextGenerator
@@ -237,3 +238,17 @@ def test_other_kinds_of_attention_are_refused(kind, settings):
 def test_bad_options(options, message):
     with pytest.raises(tilewright.Refusal, match=message):
         compiled(tiny("gpt2"), **options)
+
+
+def test_the_exported_package_generates_from_one_copy_of_the_weights(folder, tmp_path, monkeypatch):
+    net, out = tilewright.load(compiled(folder, tensor_parallel=2)), tmp_path / "out"
+    wanted, sdk = net.generate("w5 w9", 3), install(tmp_path, monkeypatch)
+    assert net.build(out) == [out / "model.neff", out / "prefill_8.neff"]
+    done = sdk.run(sdk.runtime_python, "-m", "neuron_model.complete", "w5 w9", "--max-new-tokens", 3, cwd=out)
+    assert done.stdout.strip() == wanted
+    assert {event["name"] for event in sdk.events("write")} == {"input_ids", "positions"}
+    held = 2 * sum(path.stat().st_size for path in folder.glob("*.safetensors"))
+    assert (out / "neuron_model/weights.bin").stat().st_size < 1.3 * held
+
+    tilewright.load(compiled(folder, no_weights=True)).export(tmp_path / "bare")
+    assert not (tmp_path / "bare/neuron_model/weights.bin").exists()

@@ -10,6 +10,7 @@ from pathlib import Path
 
 FOLDER = Path(os.environ["STAND_IN_FOLDER"])
 RELEASE = os.environ["STAND_IN_RELEASE"]
+ALIASED = ".must_alias_input"
 HAS_DEVICE = bool(os.environ["STAND_IN_DEVICE"])
 
 

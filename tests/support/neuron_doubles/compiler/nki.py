@@ -2,18 +2,19 @@
 
 Pages: `nki.jit`, `nki.multi_rank_execute`, "NKI Standalone", "Test and debug a NKI kernel end-to-end with
 nrtpy" and "nrtpy troubleshooting". The lists of 0.6 and 0.7 and the error for a used folder are as in the
-wheel's `nki/framework/compiled.py` and `nki/compiler/ncc_driver.py`.
+wheel's `nki/framework/compiled.py` and `nki/compiler/ncc_driver.py`. The names of an argument that a kernel
+returns are as in nki-library's test harness and in programs that run such NEFFs through nkipy.
 """
 
 import inspect
 import json
 import os
 import sys
-from functools import partial
+from functools import partial, wraps
 from pathlib import Path
 
 import numpy as np
-from neuron_machine import RELEASE, record, require_loadable
+from neuron_machine import ALIASED, RELEASE, record, require_loadable
 
 from tilewright.sim.nki import Simulator
 
@@ -39,19 +40,32 @@ class Kernel:
         target = PLATFORMS[os.environ["NEURON_PLATFORM_TARGET_OVERRIDE"]]
         lnc = self.lnc or (int(os.environ.get("NEURON_LOGICAL_NC_CONFIG", 1)) if RELEASE >= "0.7" else 1)
         bound = [inspect.signature(self.function).bind(*args, **kwargs).arguments for args, kwargs in calls]
+        returned = []
+
+        @wraps(self.function)
+        def traced(*args, **kwargs):
+            given = inspect.signature(self.function).bind(*args, **kwargs).arguments
+            results = self.function(*args, **kwargs)
+            names = {id(tensor): name for name, tensor in given.items()}
+            returned[:] = [
+                names.get(id(y)) for y in (results if isinstance(results, tuple | list) else [results])
+            ]
+            return results
+
         simulator = Simulator(target, timing=False, release=RELEASE)
-        launches = [(partial(simulated(self.function), **arguments),) for arguments in bound]
+        launches = [(partial(simulated(traced), **arguments),) for arguments in bound]
         results = simulator.call_ranks(lambda launch: launch(), launches, lnc=lnc)
-        neff = self.compile(target, lnc, bound[0], results[0])
+        neff = self.compile(target, lnc, bound[0], results[0], returned)
         require_loadable(neff, len(calls))
         return results
 
-    def compile(self, target, lnc, arguments, results):
+    def compile(self, target, lnc, arguments, results, returned):
         record("compile", target=target, lnc=lnc, in_brackets=bool(self.lnc))
         if os.environ.get("STAND_IN_FAULT") == "compile":
             raise RuntimeError("[NCC_EXAMPLE] the stand-in was told to fail")
         file = Path(self.function.__code__.co_filename)
         results = results if isinstance(results, tuple | list) else [results]
+        arrays = {name: x for name, x in arguments.items() if isinstance(x, np.ndarray)}
         neff = {
             "target": target,
             "lnc": lnc,
@@ -60,8 +74,8 @@ class Kernel:
             "constants": {
                 name: value for name, value in self.function.__globals__.items() if type(value) is int
             },
-            "inputs": {name: described(x) for name, x in arguments.items() if isinstance(x, np.ndarray)},
-            "outputs": {f"output_{number}": described(y) for number, y in enumerate(results)},
+            "inputs": {name + ALIASED * (name in returned): described(x) for name, x in arrays.items()},
+            "outputs": {returned[n] or f"output_{n}": described(y) for n, y in enumerate(results)},
         }
         if ARTIFACTS and os.environ.get("STAND_IN_FAULT") != "keeps nothing":
             Path(ARTIFACTS).mkdir(exist_ok=True)

@@ -12,7 +12,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
-from neuron_machine import FOLDER, RELEASE, NrtError, record, require_loadable
+from neuron_machine import ALIASED, FOLDER, RELEASE, NrtError, record, require_loadable
 
 from tilewright.sim.nki import Simulator, load_sources
 
@@ -63,7 +63,7 @@ class NrtpyModel:
     def load_from_neff(cls, neff_path, name=None, core_id=0, cc_enabled=False, rank_id=0, world_size=1):
         self = cls()
         self._neff = neff = json.loads(Path(neff_path).read_text())
-        self._core, self._executions = physical(core_id), 0
+        self._name, self._core, self._executions = Path(neff_path).name, physical(core_id), 0
         self._rank, self._world = (rank_id, world_size) if cc_enabled else (0, 1)
         require_loadable(neff, self._world)
         self.input_tensors_info, self.output_tensors_info = (
@@ -80,10 +80,13 @@ class NrtpyModel:
             for name, tensor in (tensors or {}).items():
                 if (tensor._core, list(tensor.shape)) != (self._core, infos[name].shape):
                     raise NrtError(f"{name} is on another core or has another shape")
+        for name, tensor in inputs.items():
+            if name.endswith(ALIASED) and (outputs or {}).get(name.removesuffix(ALIASED)) is not tensor:
+                raise NrtError(f"{name} and its output are different tensors")
         record("execute", core=self._core)
         module, function = self._neff["entry"]
         kernel = getattr(load_sources(self._neff["sources"], release=RELEASE).module(module), function)
-        by_rank = self._meet([inputs[name]._array for name in self.input_tensors_info])
+        by_rank = self._meet([inputs[name]._array.copy() for name in self.input_tensors_info])
         simulator = Simulator(self._neff["target"], timing=False, release=RELEASE)
         results = simulator.call_ranks(kernel, by_rank, lnc=self._neff["lnc"])[self._rank]
         results = results if isinstance(results, tuple | list) else [results]
@@ -98,7 +101,7 @@ class NrtpyModel:
         if self._world == 1:
             return [arguments]
         self._executions += 1
-        stem = f"{os.environ['NEURON_RT_ROOT_COMM_ID']} {self._executions}"
+        stem = f"{os.environ['NEURON_RT_ROOT_COMM_ID']} {self._name} {self._executions}"
         files = [FOLDER / f"{stem} {rank}" for rank in range(self._world)]
         part = FOLDER / f"{stem} {self._rank} part"
         part.write_bytes(pickle.dumps(arguments))
