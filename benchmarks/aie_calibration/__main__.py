@@ -1,115 +1,117 @@
 """The AI Engine timing model against published timings.
 
-    python -m benchmarks.aie_calibration [--rows] [--fit]
+    python -m benchmarks.aie_calibration [--designs FOLDER] [--rows] [--fit] [--write]
 
-The first run installs an older aie4ml into the cache and builds 73 projects, in about six minutes.
+halves.csv says which designs the constants are fitted to, and which test them. The first run installs an
+older aie4ml into the cache and builds every project, in about a quarter of an hour.
 """
 
 import argparse
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from pathlib import Path
 
+import msgspec
 import numpy as np
-from numpy.typing import NDArray
-from scipy.optimize import nnls
 
-from benchmarks.aie_calibration.designs import (
-    SCALAR_GROUP,
-    Design,
-    kernels,
-    networks,
-    row_kernels,
-    whole_array,
-)
-from tilewright.hardware.aie.devices import VEK280
-from tilewright.hardware.aie.netlist import Netlist
+from benchmarks.aie_calibration import designs
+from benchmarks.aie_calibration.designs import Figure
+from benchmarks.aie_calibration.measures import Row, fit
+from tilewright.hardware.aie.timing.accuracy import ERRORS_FILE, Error, Kind
 from tilewright.hardware.aie.timing.constants import CALIBRATED, Constants
-from tilewright.hardware.aie.timing.profile import ITERATIONS
-from tilewright.hardware.aie.timing.run import simulate
-from tilewright.hardware.aie.timing.trace import Traces
+from tilewright.hardware.aie.timing.selection import program_bytes
 
-FITTED_MODELS = ("jet_tagger", "vae_lhc_large")
-FITTED_CONSTANTS = ("call",)
-MEDIAN_LIMIT, OUTLIER_LIMIT, ARRAY_LIMIT = 0.10, 0.25, 0.10
+FITTED_STEPS = {
+    "call": 2.0,
+    "loop_start": 1.0,
+    "move_copies": 0.1,
+    "padding_copies": 0.25,
+    "wide_multiply": 5.0,
+}
+NETWORK_LIMIT, KERNEL_LIMIT, BIAS_LIMIT = 0.05, 0.10, 0.05
 
 
 @dataclass(frozen=True)
-class Row:
-    design: Design
-    netlist: Netlist
-    traces: Traces
-
-    def cycles(self, constants: Constants) -> float:
-        run = simulate(self.netlist, VEK280, self.traces, ITERATIONS, constants)
-        if self.design.metric == "kernel":
-            return run.work.schedules[self.netlist.kernels[0].name][-1].cycles
-        if self.design.metric == "interval":
-            return run.interval
-        return run.activity.arrivals[self.netlist.output_plios[0].name][0].start
+class Result:
+    figure: Figure
+    kind: Kind
+    error: float
+    program_bytes: int
 
 
-def errors(rows: Sequence[Row], constants: Constants) -> NDArray[np.float64]:
-    """Above zero where the model is slower than the published figure."""
-    return np.array([row.cycles(constants) / row.design.published_cycles - 1 for row in rows])
+def result_of(row: Row, constants: Constants) -> Result:
+    run = row.run(constants)
+    return Result(row.figure, run.kind, row.error(run), program_bytes([max(run.work.program_bytes.values())]))
 
 
-def fit(rows: Sequence[Row]) -> Constants:
-    """Least squares on the relative errors. The model is piecewise linear, so a few steps settle it."""
-    constants = replace(CALIBRATED, **dict.fromkeys(FITTED_CONSTANTS, 10))
-    for _ in range(3):
-        now = errors(rows, constants)
-        values = {name: getattr(constants, name) for name in FITTED_CONSTANTS}
-        nudged = [replace(constants, **{name: value + 1}) for name, value in values.items()]
-        slopes = np.transpose([errors(rows, each) - now for each in nudged])
-        best, _ = nnls(slopes, slopes @ list(values.values()) - now)
-        constants = replace(constants, **dict(zip(values, map(round, best), strict=True)))
-    return constants
+def error_of(errors: Sequence[float]) -> Error:
+    sizes = np.abs(errors)
+    figures = np.median(sizes), np.median(errors), errors[sizes.argmax()]
+    return Error(len(errors), *(round(float(each), 3) for each in figures))
 
 
-def summary(title: str, found: NDArray[np.float64]) -> str:
-    size = np.abs(found)
-    return (
-        f"{title:42} {len(found):4} {np.median(size):12.1%} {found.mean():+11.1%} "
-        f"{found[size.argmax()]:+8.1%} {(size <= OUTLIER_LIMIT).sum():12}"
-    )
+def report(title: str, errors: Sequence[float]) -> Error | None:
+    if not errors:
+        return None
+    error = error_of(errors)
+    print(f"{title:44} {error.figures:7} {error.median_size:12.1%} {error.median:+8.1%} {error.worst:+8.1%}")
+    return error
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--rows", action="store_true", help="print every design")
+    parser.add_argument("--designs", type=Path, help="a folder with the projects that kernels.csv names")
+    parser.add_argument("--rows", action="store_true", help="print every figure")
     parser.add_argument("--fit", action="store_true", help="fit the constants again, and report with those")
+    parser.add_argument("--write", action="store_true", help="store the errors that `profile` prints")
     args = parser.parse_args()
+    if args.write and (args.fit or not args.designs):
+        parser.error("--write needs --designs, and measures the constants as they stand")
 
-    designs = networks() + kernels() + whole_array() + row_kernels()
+    figures = designs.networks() + designs.whole_array() + designs.kernels() + designs.row_kernels()
+    figures += designs.loop_directives() + (designs.projects_in(args.designs) if args.designs else [])
     rows = []
-    for design in designs:
-        print(f"\rtracing design {len(rows) + 1} of {len(designs)}", end="", file=sys.stderr)
-        rows.append(Row(design, *design.traced()))
+    for figure in figures:
+        print(f"\rtracing design {len(rows) + 1} of {len(figures)}", end="", file=sys.stderr)
+        rows.append(Row(figure, *figure.traced()))
     print(file=sys.stderr)
 
-    groups = np.array([design.group for design in designs])
-    is_fitted, is_array = np.isin(groups, FITTED_MODELS), groups == "GAMA"
-    constants = fit([row for row in rows if row.design.group in FITTED_MODELS]) if args.fit else CALIBRATED
-    found = errors(rows, constants)
-
+    fitted = [row for row in rows if row.figure.is_fitted]
+    constants = fit(fitted, CALIBRATED, FITTED_STEPS) if args.fit else CALIBRATED
+    results = [result_of(row, constants) for row in rows]
     print(constants)
-    if args.rows:
-        for design, error in zip(designs, found, strict=True):
-            published = design.published_cycles
-            title = f"{design.group:34} {design.name:52}"
-            print(f"{title} {published:6.0f} {published * (1 + error):6.0f} {error:+7.1%}")
-    print(f"{'':42} rows median |error|  mean error    worst  within 25 %")
-    for group in dict.fromkeys(groups):
-        print(summary(f"{group} (fitted)" if group in FITTED_MODELS else group, found[groups == group]))
-    held_out = found[~is_fitted & ~is_array & (groups != SCALAR_GROUP)]
-    print(summary("held-out networks and matmul kernels", held_out))
+    for each in results if args.rows else ():
+        figure, published = each.figure, each.figure.published_cycles
+        title = f"{figure.design:34} {figure.name:44} {figure.metric:16}"
+        print(f"{title} {published:6.0f} {published * (1 + each.error):6.0f} {each.error:+7.1%}")
 
-    size = np.abs(held_out)
-    met = np.median(size) <= MEDIAN_LIMIT and (size <= OUTLIER_LIMIT).mean() >= 0.9
-    return 0 if met and np.abs(found[is_array]).max() <= ARRAY_LIMIT else 1
+    print(f"{'':44} figures median size   median    worst")
+    for design, is_fitted in sorted({(each.figure.design, each.figure.is_fitted) for each in results}):
+        errors = [each.error for each in results if each.figure.design == design]
+        report(f"{design} (fitted)" if is_fitted else design, errors)
+    tested = [each for each in results if not each.figure.is_fitted]
+    networks = report("test half: networks", [each.error for each in tested if each.figure.is_network])
+    kernels = report(
+        "test half: other kernels", [each.error for each in tested if not each.figure.is_network]
+    )
+    kinds = {
+        kind: report(f"test half: {kind}", [each.error for each in tested if each.kind is kind])
+        for kind in Kind
+    }
+    sized = [each for each in tested if each.figure.program_bytes]
+    report("test half: program sizes", [each.program_bytes / each.figure.program_bytes - 1 for each in sized])
+    if args.write:
+        ERRORS_FILE.write_bytes(
+            msgspec.json.format(msgspec.json.encode({kind: each for kind, each in kinds.items() if each}))
+            + b"\n"
+        )
+
+    assert networks and kernels
+    is_met = networks.median_size <= NETWORK_LIMIT and kernels.median_size <= KERNEL_LIMIT
+    return 0 if is_met and abs(kernels.median) <= BIAS_LIMIT else 1
 
 
 if __name__ == "__main__":

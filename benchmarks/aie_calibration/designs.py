@@ -3,22 +3,23 @@
 import csv
 import json
 import os
+import re
 import subprocess
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from importlib import metadata
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 
 import tilewright.cache
 import tilewright.sim.adf
 from benchmarks.aie_calibration.row_kernels import row_project
-from tilewright.hardware.aie.devices import VEK280
+from tilewright.hardware.aie.devices import VEK280, Device
 from tilewright.hardware.aie.netlist import Netlist
 from tilewright.hardware.aie.timing.trace import Traces, read_traces
 from tilewright.sim.adf.profile import trace_project
@@ -28,37 +29,53 @@ HERE = Path(__file__).parent
 NETWORK_RELEASE = "0.1.4"
 """Its templates are those that the published networks were built from."""
 KERNEL_RELEASE = "0.2.1"
-SCALAR_GROUP = "kernels with scalar arithmetic"
 
-Metric = Literal["first output", "kernel", "interval"]
+with (HERE / "halves.csv").open() as _halves:
+    _DESIGNS = {row["design"]: row for row in csv.DictReader(_halves)}
 
 
 @dataclass(frozen=True)
-class Design:
-    group: str
+class Figure:
+    """One published timing."""
+
+    design: str
     name: str
-    metric: Metric
+    metric: str
+    """`first output`, `interval`, or `kernel`, which the name of its function may follow."""
     published_cycles: float
     recipe: dict[str, Any]
     build: Callable[[dict[str, Any], Path], Project]
+    program_bytes: int = 0
+    """Of its largest program, if that is published."""
 
-    def traced(self) -> tuple[Netlist, Traces]:
+    @property
+    def is_fitted(self) -> bool:
+        return _DESIGNS[self.design]["half"] == "fit"
+
+    @property
+    def is_network(self) -> bool:
+        return _DESIGNS[self.design]["class"] == "dense network"
+
+    def traced(self) -> tuple[Device, Netlist, Traces]:
         def trace_into(folder: Path) -> None:
             with TemporaryDirectory() as scratch:
                 project = self.build(self.recipe, Path(scratch))
-                (folder / "netlist.json").write_bytes(msgspec.json.encode(project.netlist))
+                design = msgspec.json.encode((project.device.pl_clock_mhz, project.netlist))
+                (folder / "design.json").write_bytes(design)
                 (folder / "trace").write_bytes(trace_project(project))
 
         key = tilewright.cache.content_key([json.dumps(self.recipe), _sources_key()])
         folder = tilewright.cache.fetch("calibration", key, trace_into)
-        netlist = msgspec.json.decode((folder / "netlist.json").read_bytes(), type=Netlist)
-        return netlist, read_traces((folder / "trace").read_bytes())
+        pl_clock, netlist = msgspec.json.decode(
+            (folder / "design.json").read_bytes(), type=tuple[float, Netlist]
+        )
+        return replace(VEK280, pl_clock_mhz=pl_clock), netlist, read_traces((folder / "trace").read_bytes())
 
 
-def networks() -> list[Design]:
+def networks() -> list[Figure]:
     with (HERE / "networks.csv").open() as table:
         return [
-            Design(
+            Figure(
                 row["model"],
                 row["splits"],
                 "first output",
@@ -76,8 +93,8 @@ def networks() -> list[Design]:
         ]
 
 
-def kernels() -> list[Design]:
-    def peer(rows: int, inputs: int, outputs: int, block: list[int], cycles: int) -> Design:
+def kernels() -> list[Figure]:
+    def peer(rows: int, inputs: int, outputs: int, block: list[int], cycles: int) -> Figure:
         recipe = {
             "release": KERNEL_RELEASE,
             "widths": [inputs, outputs],
@@ -85,13 +102,17 @@ def kernels() -> list[Design]:
             "rows": rows,
             "block": block,
         }
-        name = f"aie4ml {rows}x{inputs}x{outputs}, mmul {'x'.join(map(str, block))}"
-        return Design("matmul kernels", name, "kernel", cycles, recipe, _peer_project)
+        name = f"{rows}x{inputs}x{outputs}, mmul {'x'.join(map(str, block))}"
+        return Figure("aie4ml_dense", name, "kernel", cycles, recipe, _peer_project)
 
-    def tutorial(down: int, result: str, cycles: int) -> Design:
-        recipe = _gemm((64, 64, 64), (4, 16, 8), "int8", result) | {"DOWN": down, "ACROSS": 1}
-        name = f"AMD tutorial 64x64x64, {down} x mmul 4x16x8, {result} out"
-        return Design("matmul kernels", name, "kernel", cycles, recipe, _gemm_project)
+    def tutorial(down: int, result: str, cycles: int) -> Figure:
+        recipe = _gemm((64, 64, 64), (4, 16, 8), "int8", result) | {
+            "DOWN": down,
+            "ACROSS": 1,
+            "STEP_DIRECTIVE": "chess_flatten_loop",
+        }
+        name = f"64x64x64, {down} x mmul 4x16x8, {result} out"
+        return Figure("tutorial_matmul", name, "kernel", cycles, recipe, partial(_own_project, "gemm"))
 
     return [
         peer(64, 64, 64, [4, 8, 8], 1122),
@@ -106,10 +127,11 @@ def kernels() -> list[Design]:
     ]
 
 
-def row_kernels() -> list[Design]:
-    def design(kind: str, rows: int, width: int, cycles: int, **options: bool) -> Design:
+def row_kernels() -> list[Figure]:
+    def design(kind: str, rows: int, width: int, cycles: int, **options: bool) -> Figure:
         recipe = {"rows": rows, "width": width, **options}
-        return Design(SCALAR_GROUP, f"aie4ml {kind} {rows}x{width}", "kernel", cycles, recipe, row_project)
+        family = "aie4ml_softmax" if options else "aie4ml_layer_norm"
+        return Figure(family, f"{kind} {rows}x{width}", "kernel", cycles, recipe, row_project)
 
     return [
         design("LayerNorm", 4, 64, 468),
@@ -121,14 +143,19 @@ def row_kernels() -> list[Design]:
     ]
 
 
-def whole_array() -> list[Design]:
+def whole_array() -> list[Figure]:
     def gama(
         size: tuple[int, int, int], block: tuple[int, int, int], operand: str, result: str, tops: int
-    ) -> Design:
+    ) -> Figure:
         recipe = _gemm(size, block, operand, result) | {"ROWS": 8, "STAGES": 4, "PACKS": 9, "PL_MHZ": 300}
         cycles = 2 * 288 * size[0] * size[1] * size[2] * VEK280.clock_mhz / (tops * 1e6)
-        return Design(
-            "GAMA", f"{operand} to {result}, {tops} TOPS", "interval", cycles, recipe, _gemm_project
+        return Figure(
+            "gama",
+            f"{operand} to {result}, {tops} TOPS",
+            "interval",
+            cycles,
+            recipe,
+            partial(_own_project, "gemm"),
         )
 
     return [
@@ -137,6 +164,44 @@ def whole_array() -> list[Design]:
         gama((64, 224, 64), (4, 8, 8), "int8", "int8", 165),
         gama((64, 96, 64), (8, 8, 4), "bfloat16", "bfloat16", 83),
     ]
+
+
+def loop_directives() -> list[Figure]:
+    def figure(name: str, lanes: int, directives: str, cycles: int) -> Figure:
+        recipe = {"LANES": lanes, "DIRECTIVES": directives}
+        return Figure("vector_scalar_mul", name, "kernel", cycles, recipe, partial(_own_project, "scale"))
+
+    return [
+        figure("scalar", 1, "", 10250),
+        figure("vectors", 32, "", 495),
+        figure("vectors with directives", 32, "chess_prepare_for_pipelining chess_loop_range(16, )", 72),
+    ]
+
+
+def projects_in(folder: Path) -> list[Figure]:
+    """The figures of kernels.csv for which `folder` has a project, as DESIGN/NAME."""
+    with (HERE / "kernels.csv").open() as table:
+        return [
+            Figure(
+                row["design"],
+                row["name"],
+                row["metric"],
+                float(row["cycles"]),
+                {"folder": str(project.resolve())},
+                _given_project,
+                int(row["program_bytes"] or 0),
+            )
+            for row in csv.DictReader(table)
+            if (project := folder / row["design"] / row["name"]).is_dir()
+        ]
+
+
+def _given_project(recipe: dict[str, Any], _: Path) -> Project:
+    """Its aie.cfg may name folders to `include`, and another folder that holds the `project`."""
+    folder = Path(recipe["folder"])
+    settings = re.findall(r"^(include|project)=(.*)$", (folder / "aie.cfg").read_text(), re.MULTILINE)
+    includes = [folder / path for name, path in settings if name == "include"]
+    return Project(folder / dict(settings).get("project", ""), device=VEK280, includes=includes)
 
 
 def _gemm(
@@ -151,6 +216,7 @@ def _gemm(
         "SUM": "accfloat" if operand == "bfloat16" else "acc32",
         "DOWN": 2,
         "ACROSS": 2,
+        "STEP_DIRECTIVE": "chess_prepare_for_pipelining",
         "ROWS": 1,
         "STAGES": 1,
         "PACKS": 1,
@@ -158,10 +224,8 @@ def _gemm(
     }
 
 
-def _gemm_project(recipe: dict[str, Any], _: Path) -> Project:
-    return Project(
-        HERE / "gemm", device=VEK280, defines=[f"{name}={value}" for name, value in recipe.items()]
-    )
+def _own_project(name: str, recipe: dict[str, Any], _: Path) -> Project:
+    return Project(HERE / name, device=VEK280, defines=[f"{name}={value}" for name, value in recipe.items()])
 
 
 def _peer_project(recipe: dict[str, Any], _: Path) -> Project:
@@ -199,10 +263,10 @@ def _peer_path(release: str) -> dict[str, str]:
 @cache
 def _sources_key() -> str:
     adf = Path(tilewright.sim.adf.__file__).parent
-    folders = (adf / "include/aie_api", adf / "tracer", HERE / "gemm")
+    folders = (adf / "include/aie_api", adf / "tracer", adf / "instrument", HERE / "gemm", HERE / "scale")
     files = [
         HERE / "write_networks.py",
         HERE / "row_kernels.py",
-        *(path for folder in folders for path in folder.rglob("*.*")),
+        *(path for folder in folders for path in folder.rglob("*.*[!c]")),
     ]
     return tilewright.cache.content_key(path.read_bytes() for path in sorted(files))

@@ -4,7 +4,7 @@ import re
 import shutil
 import struct
 import subprocess
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import ml_dtypes
@@ -13,6 +13,8 @@ import pytest
 
 import tilewright.sim.adf
 from tilewright import cache
+from tilewright.sim.adf.instrument import VendorOptions, compile_traced
+from tilewright.sim.adf.toolchain import find_compiler
 
 ADF = Path(tilewright.sim.adf.__file__).parent
 SLOT = 1024
@@ -105,6 +107,8 @@ class Build:
     arch: int = 20
     checked: bool = False
     launcher: tuple[str, ...] = ()
+    vendor: VendorOptions | None = None
+    """With these, loops and scalar arithmetic are traced too."""
 
     def command(self):
         for tool in (self.compiler, *self.launcher):
@@ -142,7 +146,13 @@ def _run(command, **options):
 
 
 def _key(*parts):
-    sources = sorted([*(ADF / "include/aie_api").rglob("*.hpp"), *(ADF / "tracer").iterdir()])
+    sources = sorted(
+        [
+            *(ADF / "include/aie_api").rglob("*.hpp"),
+            *(ADF / "tracer").iterdir(),
+            *(ADF / "instrument").glob("*.py"),
+        ]
+    )
     return cache.content_key([*parts, *(path.read_bytes() for path in sources)])
 
 
@@ -165,13 +175,18 @@ class Program:
 
         def compile_into(folder):
             hooks = ["-fsanitize=thread"] if build.checked else []
-            _run([*command, *hooks, "-c", "-xc++", "-", "-o", folder / "cases.o"], input=source.encode())
+            if build.vendor:
+                (folder / "cases.cpp").write_text(source)
+                compiler = replace(find_compiler(), command=(build.compiler,))
+                compile_traced(compiler, [*command[1:], *hooks], "cases.cpp", "cases.o", folder, build.vendor)
+            else:
+                _run([*command, *hooks, "-c", "-xc++", "-", "-o", folder / "cases.o"], input=source.encode())
             objects = [folder / "cases.o", *([_tracer_object()] if build.checked else [])]
             _run([build.compiler, *(["-static"] if build.launcher else []), *objects, "-o", folder / "cases"])
 
         self.command = [
             *build.launcher,
-            cache.fetch("api-tests", _key(source, *command), compile_into) / "cases",
+            cache.fetch("api-tests", _key(source, *command, str(build.vendor)), compile_into) / "cases",
         ]
 
     def run(self, requests, trace=None):

@@ -18,20 +18,21 @@ void gemm(const OPERAND* a, const OPERAND* b, In in, Out out) {
                         sum = readincr_v<Block::size_C>(in);
                     }
             }
-            for (unsigned step = 0; step < steps; ++step) {
-                aie::vector<OPERAND, Block::size_A> left[DOWN];
-                aie::vector<OPERAND, Block::size_B> right[ACROSS];
-                for (unsigned i = 0; i < DOWN; ++i) chess_flatten_loop {
-                        left[i] = aie::load_v<Block::size_A>(a + ((row + i) * steps + step) * Block::size_A);
-                    }
-                for (unsigned j = 0; j < ACROSS; ++j) chess_flatten_loop {
-                        right[j] =
-                            aie::load_v<Block::size_B>(b + ((column + j) * steps + step) * Block::size_B);
-                    }
-                for (unsigned i = 0; i < DOWN * ACROSS; ++i) chess_flatten_loop {
-                        sums[i].mac(left[i / ACROSS], right[i % ACROSS]);
-                    }
-            }
+            for (unsigned step = 0; step < steps; ++step) STEP_DIRECTIVE {
+                    aie::vector<OPERAND, Block::size_A> left[DOWN];
+                    aie::vector<OPERAND, Block::size_B> right[ACROSS];
+                    for (unsigned i = 0; i < DOWN; ++i) chess_flatten_loop {
+                            left[i] =
+                                aie::load_v<Block::size_A>(a + ((row + i) * steps + step) * Block::size_A);
+                        }
+                    for (unsigned j = 0; j < ACROSS; ++j) chess_flatten_loop {
+                            right[j] =
+                                aie::load_v<Block::size_B>(b + ((column + j) * steps + step) * Block::size_B);
+                        }
+                    for (unsigned i = 0; i < DOWN * ACROSS; ++i) chess_flatten_loop {
+                            sums[i].mac(left[i / ACROSS], right[i % ACROSS]);
+                        }
+                }
             for (Block& sum : sums) chess_flatten_loop {
                     if constexpr (std::is_same_v<Out, RESULT*>) {
                         aie::store_v(out, sum.to_vector<RESULT>());

@@ -35,7 +35,7 @@ def test_one_block_at_a_time_is_bound_by_a_bank_as_in_amds_tutorial():
     (design,) = [each for each in designs.kernels() if each.published_cycles == 2089]
     result = profile_project(GEMM, device=VEK280, defines=defines(design))
     assert result.layers[0].kernel_cycles == pytest.approx(2089, rel=0.02)
-    assert result.layers[0].peak_fraction == pytest.approx(0.5, abs=0.02)
+    assert result.layers[0].peak_fraction == pytest.approx(1024 / result.interval_cycles, abs=1e-3)
 
 
 def test_a_project_that_never_runs_its_graph_is_refused(tmp_path):

@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache as remember
 from functools import partial
 from pathlib import Path
@@ -12,6 +12,7 @@ from typing import Literal, TypeVar
 
 from tilewright import cache
 from tilewright.hardware.aie.devices import Device
+from tilewright.sim.adf.instrument import VendorOptions, compile_traced
 from tilewright.sim.adf.toolchain import Compiler
 
 HOME = Path(__file__).parent
@@ -37,10 +38,29 @@ class Settings:
     """Build under AddressSanitizer and UndefinedBehaviorSanitizer."""
     portable: bool = False
     """Use plain C++ in place of the host's SIMD instructions."""
+    vendor: VendorOptions = field(default_factory=VendorOptions)
 
     @property
     def key(self) -> str:
-        return cache.content_key([self.compiler.identity, *self.kernel_flags()[1:], _digest(INCLUDE)])
+        return cache.content_key(
+            [self.compiler.identity, *self.kernel_flags()[1:], _digest(INCLUDE), self.tracing_key]
+        )
+
+    @property
+    def is_traced(self) -> bool:
+        return self.checked and not self.sanitize
+
+    @property
+    def tracing_key(self) -> str:
+        return f"{self.vendor.on(self.device)}{_digest(HOME / 'instrument')}" if self.is_traced else ""
+
+    def compile_kernel(
+        self, flags: Sequence[str], source: str | Path, target: str | Path, folder: Path
+    ) -> None:
+        if self.is_traced:
+            compile_traced(self.compiler, flags, source, target, folder, self.vendor.on(self.device))
+        else:
+            self.compiler.run([*flags, "-c", source, "-o", target], folder)
 
     def base_flags(self) -> list[str]:
         sanitizers = [*_SANITIZERS, "-DTILEWRIGHT_SANITIZE", "-g1"] if self.sanitize else []
@@ -61,7 +81,7 @@ class Settings:
 
     def kernel_flags(self) -> list[str]:
         # The tracer stands in for the thread sanitizer's runtime, and so sees every scalar access.
-        traced = ["-fsanitize=thread"] if self.checked and not self.sanitize else []
+        traced = ["-fsanitize=thread"] if self.is_traced else []
         level = "-O1" if self.checked or self.sanitize else "-O2"
         return [*self.graph_flags(), "-D__AIENGINE__", level, *traced]
 
@@ -120,5 +140,5 @@ def _runtime_object(settings: Settings, level: str, files: list[str]) -> Path:
 
 @remember
 def _digest(path: Path) -> str:
-    files = sorted(path.rglob("*.*")) if path.is_dir() else [path]
+    files = sorted(path.rglob("*.*[!c]")) if path.is_dir() else [path]
     return cache.content_key(part for file in files for part in (file.name, file.read_bytes()))

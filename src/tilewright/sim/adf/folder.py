@@ -9,6 +9,7 @@ from pathlib import Path
 
 from tilewright.errors import Refusal
 from tilewright.hardware.aie.devices import DEVICES, VEK280, Device
+from tilewright.sim.adf.instrument import VendorOptions
 
 _SOURCES = (".cpp", ".cc", ".cxx")
 _HEADERS = (".h", ".hpp", ".hh", ".inc")
@@ -96,6 +97,10 @@ class ProjectFolder:
             if found := pattern.search(text):
                 return int(found[1], 16) if found[1] else float(found[2])
         return default
+
+    def vendor_options(self) -> VendorOptions:
+        without_outer = any(re.search(r"pnll=\W*off", text) for text in self._build_texts())
+        return VendorOptions(self.setting("xlopt", 1) > 0, not without_outer)
 
     def _build_texts(self) -> Iterator[str]:
         """The Makefiles and configuration files, without their comments."""

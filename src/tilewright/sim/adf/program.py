@@ -121,7 +121,7 @@ def build_program(folder: ProjectFolder, main: Path, defines: Sequence[str], set
     jobs = [partial(compile_with, entry_flags, _MARK.format(number=0))]
     for number, unit in enumerate(units, start=1):
         jobs += [
-            partial(compile_with, kernel_flags, unit),
+            partial(compile_with, kernel_flags, unit, is_kernel=True),
             partial(compile_with, entry_flags, _MARK.format(number=number)),
         ]
     jobs.append(partial(compile_with, entry_flags, entry))
@@ -184,7 +184,9 @@ def _entry(marks: int, sources: Sequence[int]) -> str:
     )
 
 
-def _compile(settings: Settings, folder: Path, flags: Sequence[str], text: str) -> Path:
+def _compile(
+    settings: Settings, folder: Path, flags: Sequence[str], text: str, is_kernel: bool = False
+) -> Path:
     """An object file, cached by all that the preprocessor reads: a project may include any file."""
     with TemporaryDirectory() as scratch:
         unit = Path(scratch, "unit.cpp")
@@ -193,9 +195,13 @@ def _compile(settings: Settings, folder: Path, flags: Sequence[str], text: str) 
         options = [flag for flag in flags if not flag.startswith(("-I", "-iquote", "-idirafter"))]
 
         def build(target: Path) -> None:
-            settings.compiler.run([*flags, "-c", unit, "-o", target / "unit.o"], folder)
+            if is_kernel:
+                settings.compile_kernel(flags, unit, target / "unit.o", folder)
+            else:
+                settings.compiler.run([*flags, "-c", unit, "-o", target / "unit.o"], folder)
 
-        key = cache.content_key([settings.compiler.identity, *options, expanded])
+        tracing = settings.tracing_key if is_kernel else ""
+        key = cache.content_key([settings.compiler.identity, *options, tracing, expanded])
         return cache.fetch("adf-object", key, build) / "unit.o"
 
 

@@ -58,7 +58,9 @@ class Project:
         self._main = self._folder.main_source() if main is None else _given_main(self._folder, Path(main))
         device = device or self._folder.device()
         self.device = replace(device, pl_clock_mhz=self._folder.setting("pl-freq", 0) or device.pl_clock_mhz)
-        settings = Settings(find_compiler(), self.device, checked, sanitize)
+        settings = Settings(
+            find_compiler(), self.device, checked, sanitize, vendor=self._folder.vendor_options()
+        )
         self._checked = checked
         with step("Building the project for the simulator"):
             self._program = build_program(self._folder, self._main, defines, settings)

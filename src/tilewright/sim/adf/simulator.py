@@ -235,7 +235,7 @@ def _build(files: Mapping[str, bytes | str], entry: str, settings: Settings) -> 
             flags = [*settings.kernel_flags(), "-fvisibility=hidden", *sorted(folders)]
 
             def compile_entry() -> Path:
-                settings.compiler.run([*flags, "-c", ".entry.cpp", "-o", ".entry.o"], folder)
+                settings.compile_kernel(flags, ".entry.cpp", ".entry.o", folder)
                 return folder / ".entry.o"
 
             ours, *runtime = in_parallel([compile_entry, *runtime_jobs(settings, "library")])

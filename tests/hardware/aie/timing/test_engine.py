@@ -21,6 +21,7 @@ from tilewright.hardware.aie.netlist import (
     SharedBuffer,
     Tile,
 )
+from tilewright.hardware.aie.timing.accuracy import Kind
 from tilewright.hardware.aie.timing.constants import (
     CASCADE_HOP,
     DESCRIPTOR_GAP,
@@ -30,9 +31,9 @@ from tilewright.hardware.aie.timing.constants import (
 )
 from tilewright.hardware.aie.timing.profile import ITERATIONS, Workload, profile
 from tilewright.hardware.aie.timing.system import DdrPort, Lane
-from tilewright.hardware.aie.timing.trace import Op, Trace, Traces
+from tilewright.hardware.aie.timing.trace import Arithmetic, Op, Trace, Traces
 
-FREE = Constants(call=-2 * LOCK_RELEASE, lock=0, loop=0, transfer=0)
+FREE = Constants(call=-2 * LOCK_RELEASE, lock=0, loop_start=0, transfer=0)
 """A kernel with two buffers takes just the cycles of its work."""
 BUFFER = Port(PortKind.BUFFER, "int8", 1024)
 MOVE = 256
@@ -75,7 +76,7 @@ def timed(kernels, links, device=VEK280, constants=FREE, mhz=None, nodes=None, *
 
 
 def test_latency_adds_every_step_and_the_slowest_sets_the_interval():
-    constants = Constants(call=20, lock=7, loop=0, transfer=10)
+    constants = Constants(call=20, lock=7, loop_start=0, transfer=10)
     result = timed(
         {kernel("a"): work(1000)}, "x>a a>y", constants=constants, workload=Workload(operations=10**6)
     )
@@ -160,17 +161,17 @@ def test_a_core_stream_moves_a_word_a_cycle():
 def test_a_large_program_is_warned_of():
     assert not timed({kernel("a"): work(1000)}, "x>a a>y").warnings
     (warning,) = timed({kernel("a"): work(3000)}, "x>a a>y").warnings
-    assert warning.startswith("a: a tile's program is estimated at 17 KB")
+    assert warning.startswith("a: a tile's program is estimated at 16 KB")
 
 
-def test_scalar_work_is_warned_of():
-    (warning,) = timed({kernel("a"): work(*[(Op.SCALAR_LOAD, 0, 0)] * 100)}, "x>a a>y").warnings
-    assert warning.startswith("a: scalar code works on tensor data")
+def test_the_librarys_routines_are_warned_of():
+    (warning,) = timed({kernel("a"): work((Op.ROUTINE, -1, Arithmetic.DIVIDE << 16 | 1))}, "x>a a>y").warnings
+    assert warning.startswith("a: about 100% of a firing goes to scalar code that divides")
 
 
 def test_the_second_generation_is_reported_as_uncalibrated():
     first, second = (timed({kernel("a"): work(10)}, "x>a a>y", device) for device in (VEK280, VEK385))
-    assert "median" in first.model_error and second.model_error.startswith("uncalibrated")
+    assert Kind.OTHER in first.model_error and second.model_error.startswith("uncalibrated")
     assert second.interval_us == pytest.approx(1024 / 16 / 312.5 + DESCRIPTOR_GAP / 1050)
 
 

@@ -1,16 +1,26 @@
 """Kernels are compiled, traced and scheduled; the expected cycles follow from the device's limits."""
 
+from dataclasses import replace
+
 import pytest
 
 from support.aie_api import CHECKED, Program, Request
 from tilewright.hardware.aie.devices import VEK280
-from tilewright.hardware.aie.timing.scheduler import Slot, schedule
+from tilewright.hardware.aie.timing.accuracy import Kind, kind_of
+from tilewright.hardware.aie.timing.constants import BRANCH, Constants
+from tilewright.hardware.aie.timing.scheduler import schedule
 from tilewright.hardware.aie.timing.selection import select
+from tilewright.hardware.aie.timing.slots import Slot
 from tilewright.hardware.aie.timing.trace import read_traces
+from tilewright.sim.adf.instrument import VendorOptions
 
-LOOP = 12
+LOOP = 3
+CONSTANTS = Constants(
+    loop_start=LOOP, move_copies=0, padding_copies=0, unrolled=32, division=200, float_operation=70
+)
 FILL = 32
 """At most this goes to filling and draining the pipeline once."""
+PIPELINED = "chess_prepare_for_pipelining chess_loop_range(16, )"
 
 
 def products(sums):
@@ -18,16 +28,16 @@ def products(sums):
         aie::mmul<4, 8, 8, int8, int8> c[{sums}];
         const auto a = v<int8, 32>(0);
         const auto b = v<int8, 64>(1);
-        for (int i = 0; i < n; ++i) for (auto& each : c) chess_flatten_loop {{ each.mac(a, b); }}
+        for (int i = 0; i < n; ++i) {PIPELINED} for (auto& each : c) chess_flatten_loop {{ each.mac(a, b); }}
         for (auto& each : c) chess_flatten_loop {{ aie::store_v(at<int8>(2), each.to_vector<int8>(4)); }}
     """
 
 
-def loop(body, pragma=""):
-    return f"for (int i = 0; i < n; ++i) {pragma} {{ {body} }}"
+def loop(body, pragma=PIPELINED, count="n"):
+    return f"for (int i = 0; i < {count}; ++i) {pragma} {{ {body} }}"
 
 
-SUM = "aie::store_v(at<int8>(2) + i % 32 * 32, aie::add(v<int8, 32>(0), v<int8, 32>(1)));"
+SUM = "aie::store_v(at<int8>(2), aie::add(v<int8, 32>(0), v<int8, 32>(1)));"
 KERNELS = {
     "one sum": products(1),
     "four sums": products(4),
@@ -35,10 +45,42 @@ KERNELS = {
     "add": loop(SUM),
     "add, unrolled": loop(SUM, "chess_unroll_loop(*)"),
     "add, fenced": loop(SUM + "chess_separator_scheduler();"),
-    "short loops inside": loop("for (int j = 0; j < n / 25; ++j) {" + SUM + "}" + SUM),
-    "long loops inside": loop("for (int j = 0; j < n; ++j) {" + SUM + "}" + SUM),
+    "add, no directive": loop(SUM, ""),
+    "add, counted": loop(SUM, "", 100),
+    "add, counted and pipelined": loop(SUM, "[[using chess: prepare_for_pipelining]]", 100),
+    "add, by pragma": "\n#define COPIES 4\n#pragma unroll(COPIES)\n" + loop(SUM),
+    "add, while": "int i = 0; while (i < n) {" + SUM + "++i; }",
+    "add, do": "int i = 0; do {" + SUM + "} while (++i < n);",
+    "add, sometimes": loop(SUM + "if (i % 2) {" + SUM + "}"),
+    "add, by pointers": "auto *x = at<aie::vector<int8, 32>>(0), *y = at<aie::vector<int8, 32>>(2);"
+    + loop("*y = aie::add(*x, *at<aie::vector<int8, 32>>(1));"),
+    "tiny loops inside": loop("for (int j = 0; j < 2; ++j) {" + SUM + "}"),
+    "short loops inside": loop("for (int j = 0; j < 8; ++j) {" + SUM + SUM + "}"),
+    "scattered": loop("aie::store_v(at<int8>(2), aie::load_v<32>(at<int8>(0) + (i * i * 7 ^ i) % 32 * 32));"),
+    "modes": loop(
+        "aie::set_rounding(aie::rounding_mode::floor);"
+        "auto x = aie::mul(v<int16, 32>(0), v<int16, 32>(1)).to_vector<int16>(2);"
+        "aie::set_rounding(aie::rounding_mode::ceil);"
+        "aie::store_v(at<int8>(2), aie::mul(x, x).to_vector<int8>(2));"
+    ),
+    "one mode": loop(
+        "aie::set_rounding(aie::rounding_mode::ceil);"
+        "auto x = aie::mul(v<int16, 32>(0), v<int16, 32>(1)).to_vector<int16>(2);"
+        "aie::store_v(at<int8>(2), aie::mul(x, x).to_vector<int8>(2));"
+    ),
+    "floats": loop(
+        "aie::store_v(at<float>(2), aie::mul(v<float, 16>(0), v<float, 16>(1)).to_vector<float>());"
+    ),
+    "floats by a constant": loop(
+        "aie::store_v(at<float>(2), aie::mul(v<float, 16>(0), 0.3f).to_vector<float>());"
+    ),
+    "hash": "unsigned h = *at<unsigned>(0);"
+    + loop("h = (h ^ h >> 7) * h + (h << 9);")
+    + "*at<unsigned>(2) = h;",
+    "division": loop("at<int32>(2)[i] = 1000 / (at<int32>(0)[i] + 1);"),
+    "scalar floats": loop("at<float>(2)[i] = at<float>(0)[i] * at<float>(1)[i] + 1.5f;"),
     "unused": loop("aie::add(v<int8, 32>(0), v<int8, 32>(1));"),
-    "relu": loop("aie::store_v(at<int8>(2) + i % 16 * 64, aie::max(v<int8, 64>(0), int8(0)));"),
+    "relu": loop("aie::store_v(at<int8>(2), aie::max(v<int8, 64>(0), int8(0)));"),
     "requantize": loop(
         "aie::store_v(at<int8>(2), aie::from_vector<acc32>(v<int8, 32>(0), 3).to_vector<int8>(2));"
     ),
@@ -58,14 +100,15 @@ KERNELS = {
 
 @pytest.fixture(scope="module")
 def timed(tmp_path_factory):
-    program, path = Program(CHECKED, list(KERNELS.values())), tmp_path_factory.mktemp("traces") / "trace"
+    build = replace(CHECKED, vendor=VendorOptions(pipelines_unasked=False))
+    program, path = Program(build, list(KERNELS.values())), tmp_path_factory.mktemp("traces") / "trace"
 
     def timed(name, n, bank_of=lambda port, offset: port):
         (reply,) = program.run([Request(list(KERNELS).index(name), n=n)], trace=path)
         assert isinstance(reply, bytes), reply
         (trace,) = read_traces(path.read_bytes()).distinct
-        selected = select(trace.instructions())
-        return schedule(selected, VEK280, bank_of, LOOP), selected, trace
+        selected = select(trace.instructions(), CONSTANTS)
+        return schedule(selected, VEK280, bank_of, CONSTANTS), selected, trace
 
     return timed
 
@@ -79,8 +122,13 @@ def timed(tmp_path_factory):
         ("relu", 2),  # 512 bits take two loads from one bank; the zero is broadcast once.
         ("requantize", 1),  # The load shifts up and the store shifts down.
         ("through memory", 10),  # A load takes seven cycles, an add two, a store one.
-        ("scalar", 2),  # An operation after each load, and one before each store.
-        ("memcpy", 2),
+        ("scalar", 1),
+        ("add, by pointers", 1),
+        (
+            "add, no directive",
+            10,
+        ),  # The compiler cannot count the passes, so each ends before the next starts.
+        ("add, while", 10 + BRANCH),
     ],
 )
 def test_a_loop_runs_at_the_pace_of_its_limit(timed, name, cycles_per_pass):
@@ -106,8 +154,43 @@ def test_scalar_work_on_tensor_data_is_never_free(timed, name):
     assert timed(name, 200)[0].cycles - timed(name, 100)[0].cycles >= 100
 
 
-def test_a_lane_that_is_only_broadcast_is_no_scalar_work(timed):
-    assert (timed("lanes", 100)[1].scalars, timed("lane broadcasts", 100)[1].scalars) == (100, 0)
+def pace(timed, name):
+    return (timed(name, 200)[0].cycles - timed(name, 100)[0].cycles) / 100
+
+
+def test_scalar_arithmetic_is_counted(timed):
+    assert 5 <= pace(timed, "hash") <= 8
+    assert 200 < pace(timed, "division") < 220
+    assert 140 < pace(timed, "scalar floats") < 160
+
+
+def test_an_address_without_a_pattern_is_computed(timed):
+    assert 4 <= pace(timed, "scattered") <= 12
+
+
+def test_a_branch_ends_the_overlap_of_passes(timed):
+    assert pace(timed, "add, sometimes") >= 10 + BRANCH
+    assert pace(timed, "add, do") == 10 + BRANCH
+
+
+def test_a_change_of_mode_orders_the_conversions(timed):
+    assert pace(timed, "modes") >= 2 * pace(timed, "one mode")
+
+
+def test_a_float_product_splits_each_factor_that_is_not_constant(timed):
+    both, _, trace = timed("floats", 100)
+    assert both.slot_cycles[Slot.MULTIPLY] == 100 * (6 + 2 + 2)
+    assert timed("floats by a constant", 100)[0].slot_cycles[Slot.MULTIPLY] == 100 * (6 + 2)
+    assert [kind_of([each]) for each in (trace, timed("add", 9)[2], timed("one sum", 9)[2])] == [
+        Kind.FLOAT32,
+        Kind.OTHER,
+        Kind.DENSE,
+    ]
+
+
+def test_without_the_directive_only_two_passes_overlap(timed):
+    assert timed("add, counted", 0)[0].cycles >= 100 * 10 / 2
+    assert timed("add, counted and pipelined", 0)[0].cycles <= 100 + FILL
 
 
 def test_nothing_moves_across_a_scheduling_fence(timed):
@@ -118,16 +201,18 @@ def test_unused_results_cost_nothing(timed):
     assert timed("unused", 100)[0].cycles == 0
 
 
-def test_only_a_long_loop_pays_to_start(timed):
-    assert [timed("add", n)[0].loop_cycles for n in (8, 9, 100)] == [0, LOOP, LOOP]
+def test_every_loop_that_is_not_unrolled_pays_to_start(timed):
+    assert [timed("add", n)[0].loop_cycles for n in (2, 100)] == [LOOP, LOOP]
     assert timed("add, unrolled", 100)[0].loop_cycles == 0
-    assert timed("short loops inside", 100)[0].loop_cycles == LOOP
-    assert timed("long loops inside", 20)[0].loop_cycles == 20 * LOOP
+    assert timed("tiny loops inside", 100)[0].loop_cycles == LOOP
+    assert timed("short loops inside", 20)[0].loop_cycles == 21 * LOOP
 
 
 def test_unrolling_grows_the_program(timed):
     assert timed("add", 200)[1].size_bytes == timed("add", 100)[1].size_bytes
     assert timed("add, unrolled", 200)[1].size_bytes == 2 * timed("add, unrolled", 100)[1].size_bytes
+    assert timed("add", 100)[1].size_bytes < timed("add, by pragma", 100)[1].size_bytes
+    assert timed("add, no directive", 100)[1].size_bytes < timed("add", 100)[1].size_bytes
 
 
 def test_products_are_counted(timed):

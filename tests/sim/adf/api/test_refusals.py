@@ -15,7 +15,7 @@ FAULTS = {
     "answer(acc<acc64, 16>(0).to_vector<int16>(60));": "the device takes -1 to 59",
     "answer(v<int8, 64>(0).extract<32>(n));": "extract: index 2 is not below 2",
     "answer(aie::filter_even(v<int8, 64>(0), n + 1));": "chunk size 3",
-    "*at<aie::vector<int8, 32>>(1) = v<int8, 32>(0);": "through a pointer to a vector",
+    "*reinterpret_cast<aie::vector<int8, 32>*>(at<int8>(1) + 16) = v<int8, 32>(0);": "misaligned",
 }
 
 

@@ -41,10 +41,11 @@ def _limit(schedule: Schedule) -> str:
     )
     words = f"with {resource} in use for {used / cycles:.0%} of a firing's {cycles:,.0f} cycles"
     losses = {
-        "starting loops": schedule.loop_cycles,
+        "loops and branches": schedule.loop_cycles,
+        "division and scalar floats": schedule.routine_cycles,
         "bank conflicts with DMA": schedule.dma_stalls,
-        "waiting for results and registers": cycles - used - schedule.loop_cycles - schedule.dma_stalls,
     }
+    losses["waiting for results and registers"] = cycles - used - sum(losses.values())
     large = [f"{lost / cycles:.0%} goes to {cause}" for cause, lost in losses.items() if lost > 0.03 * cycles]
     return f"{words} ({', '.join(large)})" if large else words
 

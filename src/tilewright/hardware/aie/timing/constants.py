@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from tilewright.hardware.aie.timing.trace import Arithmetic
+
 
 @dataclass(frozen=True)
 class Constants:
@@ -12,9 +14,32 @@ class Constants:
     lock: float = 7
     """A core acquires a lock that is free."""
     loop: float = 12
-    """Filling and draining a loop that is too long to unroll, each time that it runs."""
+    """Only the search's own formulas use this."""
+    loop_start: float = 2
+    """Setting up the hardware's loop counter, each time that a loop runs."""
+    unrolled: float = 128
+    """The most instructions that a loop has in all its passes, if the compiler unrolls it unasked."""
+    move_copies: float = 0.6
+    """The register copies that the compiler adds, on average, for each shuffle or vector operation."""
+    padding_copies: float = 1.5
+    """The same for each factor of floats, whose register needs a half of zeros."""
+    wide_multiply: float = 60
+    """The library's routine for multiplying 64-bit integers."""
+    division: float = 60
+    """Its routine for an integer division."""
+    float_operation: float = 70
+    """Its routine for adding or multiplying two scalar floats."""
     transfer: float = 7
     """A stream's delay apart from its switches: the DMA acquires a lock as a core does."""
+
+    def routine(self, kind: Arithmetic) -> float:
+        return {
+            Arithmetic.WIDE_MULTIPLY: self.wide_multiply,
+            Arithmetic.DIVIDE: self.division,
+            Arithmetic.FLOAT_COMPARE: self.float_operation / 2,
+            Arithmetic.FLOAT_DIVIDE: self.float_operation + self.division,
+            Arithmetic.FLOAT_FUNCTION: 10 * self.float_operation,
+        }.get(kind, self.float_operation)
 
 
 CALIBRATED = Constants()
@@ -26,6 +51,10 @@ SWITCH_HOP = 4
 CASCADE_HOP = 2
 UNROLLED_TRIPS = 8
 """The vendor's compiler overlaps a loop of at most this many passes with the code around it."""
+BRANCH = 6
+"""A jump and its five delay slots."""
+PIPELINE_DEPTH = 24
+"""About a load, a multiply, an SRS, a move and a store, end to end."""
 CORE_STREAM_FIFO_BYTES = 64
 DMA_ACCESS_BYTES = 16
 """A tile's DMA takes a bank for one cycle to move this much."""
@@ -36,9 +65,3 @@ DDR_EFFICIENCY = 0.6
 """Of a controller's peak: AMD's NoC tuning tutorial gets 53 to 65 % from linear streams, untuned."""
 DDR_LATENCY_PL_CYCLES = 64
 """From a mover's request to its data or its answer: what HLS assumes (UG1399). No measurement is public."""
-
-MODEL_ERROR = {
-    "vek280": "median 6 % on published timings of dense int8 networks, and about 20 % for other kernels, "
-    "mostly too fast; the movers and DDR are uncalibrated",
-}
-UNCALIBRATED = "uncalibrated: no usable timings are published for this device, so it has AIE-ML's latencies"

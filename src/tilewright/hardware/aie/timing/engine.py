@@ -289,8 +289,24 @@ class _Engine:
         # An event that waits stalls the whole core, so every later one moves with `origin`.
         origin = now + parameters * lock + self.constants.call
         stalled = 0.0
+        last_cascade, runnable = Op.CASCADE_WRITE, self.runnable
         for event in schedule.events:
             op, side = event.op, sides[event.port]
+            if op <= last_cascade:
+                # A large design has millions of these, so they do without calls.
+                use, done = len(side.done) - side.lead, side.done
+                if use >= 0:
+                    log = side.others[0]
+                    while len(log) <= use:
+                        yield log
+                    if (late := log[use] - origin - event.cycle) > 0:
+                        origin += late
+                        stalled += late
+                done.append(origin + event.cycle + (CASCADE_HOP if op is last_cascade else 0))
+                if done.waiting:
+                    runnable += done.waiting
+                    done.waiting.clear()
+                continue
             if op is Op.RELEASE:
                 self._finish(side, origin + event.cycle)
                 continue
@@ -307,7 +323,7 @@ class _Engine:
                 if op is Op.ACQUIRE:
                     origin += lock
                 else:
-                    self._finish(side, origin + event.cycle + (CASCADE_HOP if op is Op.CASCADE_WRITE else 0))
+                    self._finish(side, origin + event.cycle)
 
         now = origin + schedule.cycles
         for side in buffers:

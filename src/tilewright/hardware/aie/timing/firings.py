@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from tilewright.hardware.aie.devices import Device
 from tilewright.hardware.aie.netlist import Kernel, Netlist
+from tilewright.hardware.aie.timing.accuracy import Kind, kind_of
 from tilewright.hardware.aie.timing.constants import DMA_ACCESS_BYTES, Constants
 from tilewright.hardware.aie.timing.layout import Banks, Layout
 from tilewright.hardware.aie.timing.scheduler import Event, Schedule, schedule
@@ -19,8 +20,7 @@ class Work:
     schedules: Mapping[str, tuple[Schedule, ...]]
     """Of each firing."""
     program_bytes: Mapping[str, int]
-    scalars: Mapping[str, int]
-    """The most scalars that one firing takes from memory and from vectors, and does not just broadcast."""
+    kinds: Mapping[str, Kind]
     macs: Mapping[str, int]
     cycles_at_peak: Mapping[str, int]
     """Both over all firings."""
@@ -36,22 +36,22 @@ def schedule_firings(
     def schedule_of(kernel: Kernel, firing: int, trace: int) -> Schedule:
         banks, traffic = layout.banks(kernel, firing)
         if trace not in programs:
-            programs[trace] = select(traces.distinct[trace].instructions())
+            programs[trace] = select(traces.distinct[trace].instructions(), constants)
         if (trace, banks) not in quiet:
-            quiet[trace, banks] = schedule(programs[trace], device, banks.at, constants.loop)
+            quiet[trace, banks] = schedule(programs[trace], device, banks.at, constants)
         if (trace, banks, traffic) not in disturbed:
             disturbed[trace, banks, traffic] = _beside_dma(quiet[trace, banks], traffic, device)
         return disturbed[trace, banks, traffic]
 
-    schedules, sizes, scalars, macs, cycles_at_peak = {}, {}, {}, {}, {}
+    schedules, sizes, kinds, macs, cycles_at_peak = {}, {}, {}, {}, {}
     for number, kernel in enumerate(netlist.kernels):
         name, fired = kernel.name, traces.firings.get(number, ())
         schedules[name] = tuple(schedule_of(kernel, firing, trace) for firing, trace in enumerate(fired))
         sizes[name] = max((programs[trace].size_bytes for trace in fired), default=0)
-        scalars[name] = max((programs[trace].scalars for trace in fired), default=0)
+        kinds[name] = kind_of(traces.distinct[trace] for trace in fired)
         macs[name] = sum(traces.distinct[trace].macs for trace in fired)
         cycles_at_peak[name] = sum(traces.distinct[trace].cycles_at_peak for trace in fired)
-    return Work(schedules, sizes, scalars, macs, cycles_at_peak)
+    return Work(schedules, sizes, kinds, macs, cycles_at_peak)
 
 
 def _beside_dma(quiet: Schedule, traffic: tuple[tuple[int, int], ...], device: Device) -> Schedule:

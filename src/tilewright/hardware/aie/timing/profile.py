@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from tilewright.errors import Refusal
 from tilewright.hardware.aie.devices import Device
 from tilewright.hardware.aie.netlist import Netlist
+from tilewright.hardware.aie.timing.accuracy import describe_error
 from tilewright.hardware.aie.timing.bottleneck import bottleneck
-from tilewright.hardware.aie.timing.constants import CALIBRATED, MODEL_ERROR, UNCALIBRATED, Constants
+from tilewright.hardware.aie.timing.constants import CALIBRATED, Constants
 from tilewright.hardware.aie.timing.ddr import sustained_bytes_per_us
 from tilewright.hardware.aie.timing.run import Run, simulate
 from tilewright.hardware.aie.timing.selection import program_bytes
@@ -20,7 +21,7 @@ from tilewright.hardware.timeline import Span, Timeline, Track
 ITERATIONS = 4
 """Enough to leave out the first, and still see both halves of every ping-pong buffer."""
 _PROGRAM_WARNING = 0.8
-_MANY_SCALARS = 32
+_ROUTINE_WARNING = 0.1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,7 +97,7 @@ def profile(
         raise Refusal("the graph produced no output to time", "Connect an output that the graph writes to.")
     interval, latency = run.interval, run.completions[0]
     macs, cycles_at_peak = sum(run.work.macs.values()), sum(run.work.cycles_at_peak.values())
-    warnings = _program_warnings(run) + _stack_warnings(run) + _spill_warnings(run) + _scalar_warnings(run)
+    warnings = _program_warnings(run) + _stack_warnings(run) + _spill_warnings(run) + _routine_warnings(run)
     operations = 2 * macs // ITERATIONS if workload.operations is None else workload.operations
     rate = macs / cycles_at_peak if cycles_at_peak else device.macs_per_cycle["int8", "int8"]
     multiplying = operations / (2 * rate * device.tiles)
@@ -114,7 +115,7 @@ def profile(
         samples_per_second=1e6 * device.clock_mhz / system.interval,
         roofline_us=max(multiplying / device.clock_mhz, moving_us),
         bottleneck=f"{system.limit}; on the array, {bottleneck(run)}" if system.limit else bottleneck(run),
-        model_error=MODEL_ERROR.get(device.name, UNCALIBRATED),
+        model_error=describe_error(device, run.kind),
         warnings=tuple(warnings),
         timeline=_timeline(run),
         latency_cycles=round(latency),
@@ -193,12 +194,18 @@ def _spill_warnings(run: Run) -> list[str]:
     ]
 
 
-def _scalar_warnings(run: Run) -> list[str]:
-    return [
-        f"{layer}: scalar code works on tensor data; the model counts its accesses but not all of its "
-        "arithmetic, so the kernel may take much longer"
+def _routine_warnings(run: Run) -> list[str]:
+    shares = {
+        layer: max(
+            each.routine_cycles / max(each.cycles, 1) for name in kernels for each in run.work.schedules[name]
+        )
         for layer, kernels in _layers(run).items()
-        if any(run.work.scalars[name] > _MANY_SCALARS for name in kernels)
+    }
+    return [
+        f"{layer}: about {share:.0%} of a firing goes to scalar code that divides or computes with floats; "
+        "the core does both in software, so use vectors"
+        for layer, share in shares.items()
+        if share > _ROUTINE_WARNING
     ]
 
 

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from tilewright.hardware.aie.devices import Device
 from tilewright.hardware.aie.netlist import Endpoint, Gmio, Kernel, Netlist, Plio, Tile
+from tilewright.hardware.aie.timing.accuracy import Kind
 from tilewright.hardware.aie.timing.constants import Constants
 from tilewright.hardware.aie.timing.ddr import Ddr
 from tilewright.hardware.aie.timing.engine import Activity, Burst, Firing, play
@@ -81,6 +82,12 @@ class Run:
         return sum(
             self.volume(each) * len(self.ddr.paths(each, sinks[each])) for each in self.activity.bursts
         )
+
+    @property
+    def kind(self) -> Kind:
+        """That of the busiest kernel."""
+        kinds = self.work.kinds
+        return kinds[max(kinds, key=self.busy)] if kinds else Kind.OTHER
 
     def volume(self, source: Endpoint) -> float:
         """The bytes of a stream in an iteration. Where only a kernel's code knows them, those it moved."""

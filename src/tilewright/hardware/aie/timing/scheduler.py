@@ -2,71 +2,36 @@
 
 The instructions come in the order of execution, loops and all. Each goes to the earliest cycle at which its
 operands are ready and its slot, its memory bank and a register for its result are free. Later passes of a
-loop thereby overlap earlier ones as far as the registers allow, which is what software pipelining achieves.
+pipelined loop thereby overlap earlier ones, as far as the registers and the loop's directives allow.
 """
 
 from bisect import bisect_right, insort
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from enum import StrEnum
+from itertools import accumulate
 
 from tilewright.counting import ceil_div
 from tilewright.hardware.aie.devices import Device
+from tilewright.hardware.aie.timing.constants import BRANCH, PIPELINE_DEPTH, Constants
 from tilewright.hardware.aie.timing.selection import Program
-from tilewright.hardware.aie.timing.trace import ELSEWHERE, PART_BYTES, File, Instruction, Op
+from tilewright.hardware.aie.timing.slots import UNITS, Slot
+from tilewright.hardware.aie.timing.trace import ELSEWHERE, PART_BYTES, Arithmetic, File, Instruction, Op
 
-
-class Slot(StrEnum):
-    LOAD_A = "load slot A"
-    LOAD_B = "load slot B"
-    STORE = "store slot"
-    SCALAR = "scalar unit"
-    MOVE = "move slot"
-    MULTIPLY = "multiplier"
-
-
-# Slots and latencies are those of AMD's LLVM back end for AIE-ML.
-_UNITS = {
-    Op.CASCADE_READ: (Slot.LOAD_A, 7),
-    Op.CASCADE_WRITE: (Slot.STORE, 1),
-    Op.STREAM_READ: (Slot.LOAD_A, 7),
-    Op.STREAM_WRITE: (Slot.STORE, 1),
-    Op.ACQUIRE: (Slot.SCALAR, 1),
-    Op.RELEASE: (Slot.SCALAR, 1),
-    Op.LOAD: (Slot.LOAD_A, 7),
-    Op.STORE: (Slot.STORE, 1),
-    Op.GATHER: (Slot.LOAD_B, 7),
-    Op.SCALAR_LOAD: (Slot.LOAD_A, 7),
-    Op.SCALAR_STORE: (Slot.STORE, 1),
-    Op.NARROW_STORE: (Slot.STORE, 7),
-    Op.SCALAR: (Slot.SCALAR, 1),
-    Op.MOVE: (Slot.MOVE, 2),
-    Op.COPY: (Slot.MOVE, 2),
-    Op.BROADCAST: (Slot.MOVE, 2),
-    Op.INSERT: (Slot.MOVE, 2),
-    Op.EXTRACT: (Slot.MOVE, 2),
-    Op.UPS: (Slot.MOVE, 3),
-    Op.SRS: (Slot.STORE, 4),
-    Op.PACK: (Slot.STORE, 2),
-    Op.UNPACK: (Slot.LOAD_B, 7),
-    Op.MAC: (Slot.MULTIPLY, 5),
-    Op.MAC_FLOAT: (Slot.MULTIPLY, 6),
-    Op.BARRIER: (Slot.SCALAR, 0),
-}
 _ACCUMULATOR_READ_DELAY = 2
 """A multiply reads its accumulator in its third cycle."""
 _READ_STAGE = 4
 """A cascade read takes its word in its fifth cycle."""
 _READ_AHEAD = 7
-_PIPELINE_DEPTH = 24
-"""About a load, a multiply, an SRS, a move and a store, end to end."""
 _BYPASSED = {Op.MOVE, Op.COPY, Op.BROADCAST, Op.INSERT}
 _MEMORY = {Op.LOAD, Op.STORE, Op.GATHER, Op.SCALAR_LOAD, Op.SCALAR_STORE, Op.NARROW_STORE}
 _FENCES = {Op.BARRIER, Op.ACQUIRE, Op.RELEASE}
+_STORES = {Op.STORE, Op.NARROW_STORE}
+_COPIED = {Op.MOVE, Op.COPY, Op.SRS}
+_ROUNDING = {Op.SRS, Op.UPS, Op.PACK}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Event:
     """An instruction that may have to wait for another part of the array."""
 
@@ -85,6 +50,9 @@ class Schedule:
     slot_cycles: Mapping[Slot, int]
     bank_cycles: Mapping[int, int]
     loop_cycles: float
+    """Setting up loops, and branches."""
+    routine_cycles: float
+    """In the library's routines for division and for scalar floats."""
     spills: int
     """Registers saved to the stack, in parts."""
     spill_bytes: int
@@ -94,23 +62,26 @@ class Schedule:
 
 
 def schedule(
-    program: Program, device: Device, bank_of: Callable[[int, int], int], loop_cycles: float
+    program: Program, device: Device, bank_of: Callable[[int, int], int], constants: Constants
 ) -> Schedule:
     """`bank_of` takes a port's number and an offset into its buffer."""
-    core = _Core(program.instructions, device, bank_of)
+    core = _Core(program.instructions, device, bank_of, constants)
     core.run()
-    # The core stands still while a long loop fills and drains, so all that follows moves by as much.
-    starts = sorted(core.issued.get(run, 0) for run in program.loop_runs)
+    # Nothing else happens during a pause, so all that follows moves by as much.
+    core.pauses.sort()
+    starts = [cycle for cycle, _ in core.pauses]
+    delays = [0.0, *accumulate(length for _, length in core.pauses)]
     events = tuple(
-        Event(cycle + loop_cycles * bisect_right(starts, cycle), each.op, each.port, each.offset)
+        Event(cycle + delays[bisect_right(starts, cycle)], each.op, each.port, each.offset)
         for cycle, each in sorted(core.events, key=lambda event: event[0])
     )
     return Schedule(
-        cycles=core.end + loop_cycles * len(starts),
+        cycles=core.end + delays[-1],
         events=events,
         slot_cycles={slot: taken.count(1) for slot, taken in core.slots.items()},
         bank_cycles={bank: taken.count(1) for bank, taken in core.banks.items()},
-        loop_cycles=loop_cycles * len(starts),
+        loop_cycles=delays[-1] - core.routine_cycles,
+        routine_cycles=core.routine_cycles,
         spills=core.spills,
         spill_bytes=core.most_on_stack * PART_BYTES,
         looks_up=any(each.op is Op.GATHER for each in program.instructions),
@@ -119,8 +90,14 @@ def schedule(
 
 class _Core:
     def __init__(
-        self, instructions: list[Instruction], device: Device, bank_of: Callable[[int, int], int]
+        self,
+        instructions: list[Instruction],
+        device: Device,
+        bank_of: Callable[[int, int], int],
+        constants: Constants,
     ) -> None:
+        self.constants = constants
+        self.copies_owed = 0.0
         self.instructions = instructions
         self.device = device
         self.bank_of = bank_of
@@ -144,22 +121,41 @@ class _Core:
         self.last_read: dict[Instruction, int] = {}
         self.events: list[tuple[int, Instruction]] = []
         self.port_free: Counter[int] = Counter()
+        self.stored: Counter[int] = Counter()
         self.fence = self.end = self.spills = self.on_stack = self.most_on_stack = 0
         # The cycles of the latest multiply and of the latest stream access.
         self.multiplied = self.streamed = 0
+        # The cycles of the latest conversion that reads the control registers, and of their latest change.
+        self.rounded = self.mode_changed = 0
+        # For each loop that is running, when each of its passes ended.
+        self.pass_ends: list[list[int]] = []
+        self.latest_at_site: dict[int, tuple[Instruction, int | None]] = {}
+        self.pauses: list[tuple[int, float]] = []
+        self.routine_cycles = 0.0
 
     def run(self) -> None:
         for instruction in self.instructions:
             op = instruction.op
-            if self.end + 512 > self.horizon:
+            if Op.ROUTINE <= op <= Op.LOOP_END:
+                self._steer(instruction)
+                continue
+            while self.end + 512 + (op is Op.SCALAR) * instruction.offset > self.horizon:
                 self._extend()
             if self.spilled:
                 self._reload_inputs(instruction)
-            slot, latency = _UNITS[op]
+            slot, latency = UNITS[op]
             latency += instruction.extra_latency
             cycle = self.end if op in _FENCES else self._operands_ready(instruction)
             if op <= Op.RELEASE:
                 cycle = max(cycle, self._may_block_from(instruction))
+            elif op is Op.MODE:
+                cycle = max(cycle, self.rounded + 1, self.mode_changed)
+            if rounds := op in _ROUNDING or instruction.extra_latency > 0:
+                cycle = max(cycle, self.mode_changed)
+            if instruction.may_alias:
+                cycle = max(cycle, self.stored[instruction.port])
+            if instruction.interval:
+                cycle = max(cycle, self._next_pass_from(instruction, latency))
 
             dying = [source for source in instruction.inputs if self._is_last_use(source)]
             file, wanted = instruction.file, instruction.parts
@@ -171,7 +167,68 @@ class _Core:
                 cycle = max(cycle, self._make_room(file, wanted, instruction) - latency + 1)
 
             cycle = self._issue(instruction, slot, cycle)
+            if op in _COPIED:
+                latency = self._latency_with_copies(instruction, cycle, latency)
             self._retire(instruction, cycle, latency, dying, wanted)
+            if slot is Slot.STORE and instruction.may_alias:
+                self.stored[instruction.port] = cycle + latency
+            if rounds:
+                self.rounded = max(self.rounded, cycle)
+            elif op is Op.MODE:
+                self.mode_changed = cycle + latency
+
+    def _steer(self, instruction: Instruction) -> None:
+        op, constants = instruction.op, self.constants
+        if op is Op.PASS_END:
+            ends = self.pass_ends[-1]
+            ends.append(self.end)
+            if len(ends) >= instruction.offset:
+                self.fence = max(self.fence, ends[-instruction.offset])
+        elif op is Op.LOOP:
+            self.pass_ends.append([])
+            self.latest_at_site.clear()
+            # Only the first stages of a pipelined loop share their cycles with the code before it.
+            self.fence = max(self.fence, self.end - (PIPELINE_DEPTH if instruction.offset > 1 else 0))
+            self.pauses.append((self.fence, constants.loop_start))
+        elif op is Op.LOOP_END:
+            self.pass_ends.pop()
+            self.fence = max(self.fence, self.end - PIPELINE_DEPTH)
+        elif op is Op.BRANCH:
+            self.fence = self.end
+            self.pauses.append((self.end, BRANCH))
+        else:
+            cycles = constants.routine(Arithmetic(instruction.offset >> 16)) * (instruction.offset & 0xFFFF)
+            self.routine_cycles += cycles
+            self.pauses.append((self.end, cycles))
+            self.fence = self.ready[instruction] = self.last_read[instruction] = self.end
+
+    def _latency_with_copies(self, instruction: Instruction, cycle: int, latency: int) -> int:
+        """The vendor's compiler assigns registers before it schedules, and must then copy some values.
+
+        The listing in AMD's tutorial on matrix products has no copy after shuffles of what was just loaded.
+        """
+        uses = self.uses[instruction]
+        user = self.instructions[uses[-1]].op if uses else Op.STORE
+        if user is Op.MAC_FLOAT and instruction.file is File.VECTOR and instruction.op is not Op.MOVE:
+            self.copies_owed += self.constants.padding_copies
+        elif instruction.op is not Op.SRS and user is not Op.STORE:
+            is_loaded = all(source.op is Op.LOAD for source in instruction.inputs)
+            self.copies_owed += 0 if is_loaded else self.constants.move_copies
+        while self.copies_owed >= 1:
+            self.copies_owed -= 1
+            latency = _take(cycle + latency - 1, self.slots[Slot.MOVE]) + UNITS[Op.COPY][1] - cycle
+        return latency
+
+    def _next_pass_from(self, instruction: Instruction, latency: int) -> int:
+        """Every pass writes the same register, so the value of the pass before must have been read."""
+        if (latest := self.latest_at_site.get(instruction.site)) is None:
+            self.latest_at_site[instruction.site] = instruction, None
+            return 0
+        # From the first pass, so that a later one can make up for a slot that it found taken.
+        before, due = latest
+        due = (self.issued[before] if due is None else due) + instruction.interval
+        self.latest_at_site[instruction.site] = instruction, due
+        return max(due, self.last_read[before] - latency + 1) if instruction.parts else due
 
     def _extend(self) -> None:
         for taken in (*self.slots.values(), *self.banks.values()):
@@ -199,7 +256,7 @@ class _Core:
         Each cascade keeps its own order. Streams keep one order, since a kernel may wait for an answer.
         """
         cycle = max(
-            self.port_free[instruction.port], self.multiplied - _READ_AHEAD, self.end - _PIPELINE_DEPTH
+            self.port_free[instruction.port], self.multiplied - _READ_AHEAD, self.end - PIPELINE_DEPTH
         )
         return cycle if instruction.op <= Op.CASCADE_WRITE else max(cycle, self.streamed)
 
@@ -212,8 +269,9 @@ class _Core:
         op = instruction.op
         if op not in _MEMORY:
             taken = self.slots[slot]
-            cycle = taken.find(0, cycle)
-            taken[cycle] = 1
+            for _ in range(max(instruction.offset, 1) if op is Op.SCALAR else 1):
+                cycle = taken.find(0, cycle)
+                taken[cycle] = 1
             return cycle
         bank = self._bank(instruction.port, instruction.offset)
         if op is Op.LOAD and instruction.file is File.VECTOR:
@@ -265,7 +323,8 @@ class _Core:
             else:
                 self._release(file, instruction.parts, done)
         if done > self.end:
-            self.end = done
+            # Only a load of the same place waits for a store.
+            self.end = max(self.end, cycle + 1) if op in _STORES else done
         if op in _FENCES:
             self.fence = self.end
         if op <= Op.RELEASE:
@@ -318,7 +377,7 @@ class _Core:
         for value in user.inputs:
             if value not in self.spilled:
                 continue
-            slot, latency = _UNITS[Op.BROADCAST if value.op is Op.BROADCAST else Op.LOAD]
+            slot, latency = UNITS[Op.BROADCAST if value.op is Op.BROADCAST else Op.LOAD]
             room = self._make_room(value.file, value.parts, user)
             cycle = max(self.spilled.pop(value), room - latency + 1, self.fence)
             if value.op is Op.BROADCAST:

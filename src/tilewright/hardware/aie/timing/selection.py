@@ -1,15 +1,16 @@
-"""What a compiler does to a firing's instructions before it schedules them, and what its loops cost."""
+"""What a compiler does to a firing's instructions before it schedules them."""
 
 from collections import Counter
 from dataclasses import dataclass
-from itertools import pairwise
 
-from tilewright.hardware.aie.timing.constants import UNROLLED_TRIPS
+from tilewright.hardware.aie.timing.constants import Constants
+from tilewright.hardware.aie.timing.loops import arrange_loops
 from tilewright.hardware.aie.timing.trace import File, Instruction, Op
 
 _PURE = {Op.LOAD, Op.GATHER, Op.MOVE, Op.COPY, Op.BROADCAST, Op.INSERT, Op.UPS, Op.SRS, Op.PACK, Op.UNPACK}
 _MULTIPLIES = {Op.MAC, Op.MAC_FLOAT}
 _REMOVABLE = _PURE | _MULTIPLIES
+_BOUNDARIES = {Op.BARRIER, Op.ACQUIRE, Op.RELEASE, Op.ROUTINE, Op.BRANCH, Op.LOOP, Op.PASS_END, Op.LOOP_END}
 _EXPANDING = {Op.LOAD, Op.BROADCAST, Op.UPS, Op.UNPACK}
 _MOST_WAITING = 32
 
@@ -19,25 +20,20 @@ _FUSED_INTO_STORE = {Op.SRS: 2, Op.PACK: 0}
 
 _INSTRUCTION_BYTES = 5
 """A full bundle of six instructions takes 16 bytes; a sparse one spends more on each, and on waiting."""
-_RUNTIME_BYTES = 2048
+_RUNTIME_BYTES = 1250
 """The tile's start-up code and main loop."""
 
 
 @dataclass(frozen=True)
 class Program:
     instructions: list[Instruction]
-    loop_runs: list[Instruction]
-    """One instruction from each run of a loop that stays a loop."""
     size_bytes: int
-    scalars: int
 
 
-def select(executed: list[Instruction]) -> Program:
-    live = _without_dead(executed)
-    loop_runs, copies = _loops(live)
-    fused = _without_dead(_fused(live))
-    size = sum(copies.get(site, 1) for site in {instruction.site for instruction in fused})
-    return Program(_on_demand(fused), loop_runs, _INSTRUCTION_BYTES * size, _scalars_kept(fused))
+def select(executed: list[Instruction], constants: Constants) -> Program:
+    fused = _without_dead(_fused(_without_dead(_without_invariants(_without_idle_modes(executed)))))
+    code = arrange_loops(fused, constants)
+    return Program(_on_demand(code.instructions), _INSTRUCTION_BYTES * code.size)
 
 
 def program_bytes(kernel_sizes: list[int]) -> int:
@@ -45,10 +41,38 @@ def program_bytes(kernel_sizes: list[int]) -> int:
     return _RUNTIME_BYTES + sum(kernel_sizes)
 
 
-def _scalars_kept(instructions: list[Instruction]) -> int:
-    """The scalars taken from memory or from vectors, but for those that go straight into a broadcast."""
-    taken = sum(each.op is Op.SCALAR_LOAD or each.op is Op.EXTRACT for each in instructions)
-    return taken - len({source for each in instructions if each.op is Op.BROADCAST for source in each.inputs})
+def _without_idle_modes(instructions: list[Instruction]) -> list[Instruction]:
+    """Setting a control register to the value that the firing last gave it is no instruction."""
+    modes: dict[int, int] = {}
+    idle = set()
+    for each in instructions:
+        if each.op is Op.MODE:
+            if modes.get(each.offset >> 8) == each.offset:
+                idle.add(each)
+            modes[each.offset >> 8] = each.offset
+    return [each for each in instructions if each not in idle] if idle else instructions
+
+
+def _without_invariants(instructions: list[Instruction]) -> list[Instruction]:
+    """What stems from the same broadcasts alone is computed once.
+
+    Other results may differ in a lane's number or a shuffle's distance, which the trace does not show.
+    """
+    first: dict[tuple[object, ...], Instruction] = {}
+    same: dict[Instruction, Instruction] = {}
+    kept = []
+    for each in instructions:
+        inputs = each.inputs
+        if same and not same.keys().isdisjoint(inputs):
+            each.inputs = tuple([same.get(source, source) for source in inputs])
+            if (each.op in _REMOVABLE or each.op is Op.EXTRACT) and all(source in same for source in inputs):
+                same[each] = first.setdefault((each.site, *each.inputs), each)
+                if same[each] is not each:
+                    continue
+        if each.op is Op.BROADCAST:
+            same[each] = each
+        kept.append(each)
+    return kept
 
 
 def _without_dead(instructions: list[Instruction]) -> list[Instruction]:
@@ -61,44 +85,6 @@ def _without_dead(instructions: list[Instruction]) -> list[Instruction]:
     return kept[::-1]
 
 
-@dataclass
-class _Loop:
-    """From its first site to its last."""
-
-    head: int
-    tail: int
-    trips: int = 1
-    holds_long_loop: bool = False
-
-
-def _loops(instructions: list[Instruction]) -> tuple[list[Instruction], dict[int, int]]:
-    """Find the innermost long loops: a loop passes again when execution goes back to an earlier site.
-
-    Also tell which sites the program holds three times: for a pipelined loop's start, steady state and end.
-    """
-    runs: list[Instruction] = []
-    copies: dict[int, int] = {}
-    open_loops: list[_Loop] = []
-    for before, instruction in pairwise(instructions):
-        head, tail = instruction.site, before.site
-        if head > tail:
-            continue
-        closed_long_loop = False
-        while open_loops and not (open_loops[-1].head <= head and tail <= open_loops[-1].tail):
-            closed = open_loops.pop()
-            is_inside = closed.head >= head
-            closed_long_loop |= is_inside and (closed.holds_long_loop or closed.trips > UNROLLED_TRIPS)
-        if not open_loops or (open_loops[-1].head, open_loops[-1].tail) != (head, tail):
-            open_loops.append(_Loop(head, tail))
-        loop = open_loops[-1]
-        loop.trips += 1
-        loop.holds_long_loop |= closed_long_loop
-        if loop.trips == UNROLLED_TRIPS + 1 and not loop.holds_long_loop:
-            runs.append(instruction)
-            copies.update(dict.fromkeys(range(head, tail + 1), 3))
-    return runs, copies
-
-
 def _fused(instructions: list[Instruction]) -> list[Instruction]:
     """Loads and stores convert on the way, and reach the accumulators directly."""
     uses = Counter(source for instruction in instructions for source in instruction.inputs)
@@ -109,6 +95,8 @@ def _fused(instructions: list[Instruction]) -> list[Instruction]:
             inputs = tuple(dict.fromkeys(new for old in inputs for new in replaced.get(old, (old,))))
         if op is Op.STORE or op is Op.CASCADE_WRITE:
             inputs = _fused_into_store(instruction, inputs, uses)
+        elif op is Op.COPY and len(inputs) == 1 and _is_copy_back(instruction, inputs[0]):
+            replaced[instruction] = inputs[0].inputs
         elif op in _FUSED_INTO_LOAD and inputs and all(_is_private_load(source, uses) for source in inputs):
             for source in inputs:
                 source.file, source.parts = instruction.file, max(1, instruction.parts // len(inputs))
@@ -117,6 +105,10 @@ def _fused(instructions: list[Instruction]) -> list[Instruction]:
             replaced[instruction] = inputs
         instruction.inputs = inputs
     return instructions
+
+
+def _is_copy_back(copy: Instruction, source: Instruction) -> bool:
+    return source.op is Op.COPY and source.file is not copy.file and source.parts == copy.parts
 
 
 def _is_private_load(source: Instruction, uses: Counter[Instruction]) -> bool:
@@ -166,7 +158,7 @@ def _on_demand(instructions: list[Instruction]) -> list[Instruction]:
         ):
             waiting[instruction] = depth + 1
             continue
-        if op is Op.BARRIER or op is Op.ACQUIRE or op is Op.RELEASE:
+        if op in _BOUNDARIES:
             ordered += waiting
             waiting.clear()
         place(instruction)

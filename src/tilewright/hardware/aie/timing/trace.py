@@ -3,14 +3,16 @@
 from array import array
 from collections.abc import Mapping
 from dataclasses import dataclass
-from enum import IntEnum
+from enum import IntEnum, IntFlag
 from itertools import islice
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 PART_BYTES = 32
 """Registers are counted in parts of this size."""
 ELSEWHERE = -1
 """In place of a port's number: the kernel's stack, members or static data."""
+ALL_PASSES = 0x3FF
+"""In place of the copies of a loop's body: the loop is unrolled whole."""
 
 
 class Op(IntEnum):
@@ -41,6 +43,47 @@ class Op(IntEnum):
     MAC = 22
     MAC_FLOAT = 23
     BARRIER = 24
+    MODE = 25
+    ROUTINE = 26
+    ADDRESS = 27
+    BRANCH = 28
+    LOOP = 29
+    PASS_END = 30
+    LOOP_END = 31
+    # The tracer writes none of the rest.
+    POINTER_STEP = 32
+    POINTER_MOVE = 33
+
+
+class Arithmetic(IntEnum):
+    """Scalar operations. The core has instructions for the first two, and calls a routine for the rest."""
+
+    INTEGER = 0
+    MULTIPLY = 1
+    DIVIDE = 2
+    FLOAT_ADD = 3
+    FLOAT_MULTIPLY = 4
+    FLOAT_DIVIDE = 5
+    FLOAT_COMPARE = 6
+    """Or a conversion."""
+    FLOAT_FUNCTION = 7
+    WIDE_MULTIPLY = 8
+    """Of 64-bit integers."""
+
+
+class LoopFlag(IntFlag):
+    PIPELINED = 1
+    OVERLAPS_INNER = 2
+    """If it holds loops, it may be pipelined all the same."""
+    HAS_COUNTER = 4
+    """The hardware can count its passes, so it needs no branch."""
+
+
+class Feature(IntFlag):
+    WINDOWS = 1
+    """Sliding products, or unaligned loads."""
+    FLOAT32 = 2
+    """Emulated products of 32-bit floats."""
 
 
 class File(IntEnum):
@@ -61,9 +104,13 @@ class Instruction:
     port: int = ELSEWHERE
     """Its number among the kernel's inputs, outputs and inouts."""
     offset: int = 0
-    """Into the port's buffer; for a stream or a cascade, the bytes moved."""
+    """Into the port's buffer. For a stream or a cascade, the bytes moved; for arithmetic, how much of it."""
     extra_latency: int = 0
     """Of a conversion that was fused into this load or store."""
+    interval: int = 0
+    """In a pipelined loop, the fewest cycles since the same instruction of the pass before."""
+    may_alias: bool = False
+    """The compiler cannot tell its address from any other in the buffer."""
 
 
 @dataclass(frozen=True)
@@ -75,6 +122,7 @@ class Trace:
     """In matrix and sliding products, padding included."""
     cycles_at_peak: int
     """What those take at the device's peak rate for their types."""
+    features: int = 0
 
     def instructions(self) -> list[Instruction]:
         ops, files = list(Op), list(File)
@@ -107,7 +155,7 @@ def read_traces(data: bytes) -> Traces:
     distinct = []
     for _ in range(trace_count):
         end = at + 1 + words[at]
-        distinct.append(Trace(words[at + 1 : end - 2], words[end - 2], words[end - 1]))
+        distinct.append(Trace(words[at + 1 : end - 3], *words[end - 3 : end]))
         at = end
     firings = {}
     for _ in range(kernel_count):

@@ -2,11 +2,12 @@
 //
 // The file is little-endian 32-bit words:
 //   version, distinct traces, kernels
-//   per trace:   its length in words; its instructions; its multiply-accumulates, and their cycles at peak
+//   per trace:   its length in words; its instructions; multiply-accumulates; their cycles at peak; features
 //   per kernel:  its number, its firings, then the trace of each
 // An instruction is:
 //   op | file << 8 | inputs << 12 | parts << 16,  site,  (parameter + 1) << 24 | offset,  inputs...
 #include <stdio.h>
+#include <string.h>
 
 #include <map>
 #include <memory>
@@ -17,15 +18,19 @@
 namespace twsim {
 namespace {
 
-constexpr uint32 format_version = 1;
+constexpr uint32 format_version = 2;
+
+struct ByBytes {
+    bool operator()(const std::vector<uint32>& a, const std::vector<uint32>& b) const {
+        return a.size() != b.size() ? a.size() < b.size() : memcmp(a.data(), b.data(), 4 * a.size()) < 0;
+    }
+};
 
 std::mutex registry_mutex;
-std::map<std::vector<uint32>, uint32> distinct_traces;
+std::map<std::vector<uint32>, uint32, ByBytes> distinct_traces;
 std::vector<std::unique_ptr<Tracer>> tracers;
 
-uint32 packed(Place place) {
-    return place.parameter < 0 ? 0 : uint32(place.parameter + 1) << 24 | place.offset;
-}
+uint32 packed(Place place) { return uint32(place.parameter + 1) << 24 | (place.offset & 0xffffff); }
 
 // The caller holds the registry's mutex.
 void stop_keeping() {
@@ -39,12 +44,17 @@ void stop_keeping() {
 bool keeping = false;
 
 Index Tracer::emit(Op op, const Inputs& inputs, File file, unsigned parts, Place place) {
-    const uint32 site = site_numbers.try_emplace(next_site++, site_numbers.size()).first->second;
+    RecentSite& recent = recent_sites[(next_site >> 16 ^ next_site) % recent_sites.size()];
+    if (recent.site != next_site) {
+        recent = {next_site, site_numbers.try_emplace(next_site, site_numbers.size()).first->second};
+    }
+    ++next_site;
     words.push_back(uint32(op) | uint32(file) << 8 | inputs.size() << 12 | parts << 16);
-    words.push_back(site);
+    words.push_back(recent.number);
     words.push_back(packed(place));
-    words.insert(words.end(), inputs.begin(), inputs.end());
+    for (Index input : inputs) words.push_back(input);
     parts_of.push_back(uint8(parts));
+    op_of.push_back(op);
     return Index(parts_of.size());
 }
 
@@ -73,6 +83,8 @@ void begin_firing() {
     tracer->stack_top = static_cast<const char*>(__builtin_frame_address(0));
     tracer->calls.clear();
     tracer->latest_scalar = 0;
+    tracer->noted = {};
+    tracer->has_noted = tracer->holds_data = false;
     ++tracer->firing;
 }
 
@@ -80,16 +92,21 @@ void end_firing() {
     Tracer& t = *tracer;
     t.is_firing = false;
     if (!keeping) return;
-    t.words.insert(t.words.end(), {t.macs, uint32(t.cycles_at_peak + 0.5)});
-    t.macs = 0;
+    if (t.holds_data) t.scalar_operand();
+    t.words.insert(t.words.end(), {t.macs, uint32(t.cycles_at_peak + 0.5), t.features});
+    t.macs = t.features = 0;
     t.cycles_at_peak = 0;
     const std::lock_guard lock(registry_mutex);
     t.history.push_back(
         distinct_traces.try_emplace(std::move(t.words), distinct_traces.size()).first->second);
     t.words.clear();
     t.parts_of.clear();
+    t.op_of.clear();
     t.site_numbers.clear();
-    t.passes.clear();
+    t.recent_sites = {};
+    t.splits.clear();
+    t.readings.clear();
+    t.constants.clear();
     t.known.clear();
     t.stores.clear();
 }

@@ -18,15 +18,24 @@ Place checked_place(const void* address, unsigned bytes, unsigned alignment, boo
     return locate(address, bytes, write);
 }
 
-Place after(Place place, unsigned bytes) { return {place.parameter, place.offset + bytes}; }
+Place after(Place place, unsigned bytes) {
+    return place.parameter < 0 ? elsewhere : Place{place.parameter, place.offset + bytes};
+}
 
 uintptr_t line_of(const void* address, unsigned offset = 0) {
     return (uintptr_t(address) + offset) / part_bytes;
 }
 
 Index latest_store(const Tracer& t, uintptr_t line) {
+    if (line < t.lowest_stored || line > t.highest_stored) return 0;
     const auto found = t.stores.find(line);
     return found == t.stores.end() ? 0 : found->second;
+}
+
+void note_store(Tracer& t, uintptr_t line, Index store) {
+    t.stores[line] = store;
+    t.lowest_stored = least(t.lowest_stored, line);
+    t.highest_stored = aie::host::most(t.highest_stored, line);
 }
 
 Index emit_load(Tracer& t, const void* address, unsigned offset, unsigned bytes, Place place) {
@@ -38,7 +47,8 @@ Index emit_load(Tracer& t, const void* address, unsigned offset, unsigned bytes,
 void emit_store(Tracer& t, const Inputs& inputs, const void* address, unsigned offset, unsigned bytes,
                 Place place) {
     const Index made = t.emit(Op::store, inputs, File::none, 0, after(place, offset));
-    t.stores[line_of(address, offset)] = t.stores[line_of(address, offset + bytes - 1)] = made;
+    note_store(t, line_of(address, offset), made);
+    if (bytes > part_bytes) note_store(t, line_of(address, offset + bytes - 1), made);
 }
 
 // An aligned access is as wide as its alignment.
@@ -58,43 +68,69 @@ void emit_stores(Tracer& t, const Value* parts, const void* address, unsigned by
     }
 }
 
-bool is_on_stack(const Tracer& t, const void* address) {
-    return address >= __builtin_frame_address(0) && address < t.stack_top + 4096;
-}
-
 void scalar_access(const void* address, size_t bytes, bool write, const void* site) {
     Tracer* t = firing_tracer();
     if (!t) return;
     // The host's stack holds what would be in registers. Only what a vector store put there is tensor data.
-    const bool on_stack = is_on_stack(*t, address);
+    const bool on_stack = t->is_on_stack(address);
     const Place place = on_stack ? elsewhere : locate(address, bytes, write);
     if (!keeping) return;
-    if (place.parameter < 0 && (bytes > 4 || (on_stack && !t->stores.count(line_of(address))))) return;
+    if (place.parameter < 0 && (bytes > 4 || (on_stack && !t->stores.count(line_of(address))))) {
+        return t->note_arithmetic(site);
+    }
     t->at(site);
     for (unsigned offset = 0; offset < bytes; offset += 4) {
         if (write) {
-            const Index value = t->emit(Op::scalar, {t->latest_scalar});
+            const Index value = t->scalar_operand();
             const Op op = bytes < 4 ? Op::narrow_store : Op::scalar_store;
-            t->stores[line_of(address, offset)] = t->emit(op, {value}, File::none, 0, after(place, offset));
+            note_store(*t, line_of(address, offset),
+                       t->emit(op, {value}, File::none, 0, after(place, offset)));
         } else {
-            const Inputs inputs{latest_store(*t, line_of(address, offset))};
-            t->latest_scalar =
-                t->emit(Op::scalar, {t->emit(Op::scalar_load, inputs, File::none, 0, after(place, offset))});
+            const Index store = latest_store(*t, line_of(address, offset));
+            Tracer::Reading& last = t->readings[t->next_site];
+            if (last.address == address && last.store == store) {
+                t->latest_scalar = last.load;
+                ++t->next_site;
+                continue;
+            }
+            if (!t->holds_data) t->emit_addressing();
+            last = {address, store, t->emit(Op::scalar_load, {store}, File::none, 0, after(place, offset))};
+            t->took_scalar(last.load);
         }
     }
 }
 
-// The compiler copies a whole structure. In checked mode a vector is larger than its lanes, so a buffer
-// cannot be read as an array of them.
+// The compiler copies a whole structure.
 void structure_access(const void* address, size_t bytes, bool write, const void* site) {
     Tracer* t = firing_tracer();
-    if (!t || is_on_stack(*t, address)) return;
-    if (bytes > 16 && locate(address, 1, write).parameter >= 0) {
-        fail(
-            "a buffer is accessed through a pointer to a vector or a large structure, which the simulator "
-            "does not implement; use aie::load_v and aie::store_v");
+    if (!t || t->is_on_stack(address)) return;
+    if (bytes <= 16 || locate(address, bytes, write).parameter >= 0)
+        scalar_access(address, bytes, write, site);
+}
+
+// Where the values of the registers at this address are kept.
+Value* shadow_of(Tracer& t, const void* address, unsigned bytes) {
+    const size_t depth = t.stack_top + t.stack_slack - static_cast<const char*>(address);
+    if (depth > t.shadowed_stack) return t.borrowed[t.borrowings++ % std::size(t.borrowed)];
+    return &t.shadow[(depth - bytes) / t.least_vector_bytes];
+}
+
+// Only a port's buffer is sure to be aligned as on the device.
+Place place_of(const void* address, Shape shape, bool write) {
+    const Place place = locate(address, shape.bytes, write);
+    return place.parameter < 0 ? place : checked_place(address, shape.bytes, shape.alignment, write);
+}
+
+Value* read_values(Tracer& t, const void* address, Shape shape, const void* site) {
+    if (t.is_on_stack(address)) return shadow_of(t, address, shape.bytes);
+    Value* const values = t.borrowed[t.borrowings++ % std::size(t.borrowed)];
+    const Place place = place_of(address, shape, false);
+    if (keeping) {
+        t.at(site);
+        t.emit_addressing();
+        emit_loads(t, values, address, shape.bytes, shape.alignment, place);
     }
-    if (bytes <= 16) scalar_access(address, bytes, write, site);
+    return values;
 }
 
 void block_access(const void* address, size_t bytes, bool write, const void* site) {
@@ -108,7 +144,7 @@ void compiler_copy(const void* to, const void* from, size_t bytes, const void* s
     const Tracer* t = firing_tracer();
     if (!t) return;
     const auto is_buffer = [&](const void* address, bool write) {
-        return address && bytes && !is_on_stack(*t, address) && locate(address, bytes, write).parameter >= 0;
+        return address && bytes && !t->is_on_stack(address) && locate(address, bytes, write).parameter >= 0;
     };
     if (is_buffer(from, false)) block_access(from, bytes, false, site);
     if (is_buffer(to, true)) block_access(to, bytes, true, static_cast<const char*>(site) - 2);
@@ -116,12 +152,48 @@ void compiler_copy(const void* to, const void* from, size_t bytes, const void* s
 
 }  // namespace
 
+Value* values_of(const void* registers, Shape shape, bool is_read) noexcept {
+    static thread_local Value unused[32];
+    Tracer* t = firing_tracer();
+    if (!t) return unused;
+    if (t->is_on_stack(registers)) return shadow_of(*t, registers, shape.bytes);
+    // What changes a vector where it lies in memory reads it, and writes it back.
+    Value* const values = is_read ? read_values(*t, registers, shape, __builtin_return_address(0)) : unused;
+    if (!is_read) copy_registers(const_cast<void*>(registers), registers, shape);
+    return values;
+}
+
+void copy_registers(void* to, const void* from, Shape shape) noexcept {
+    if (Tracer* t = firing_tracer()) {
+        const char* const site = static_cast<const char*>(__builtin_return_address(0));
+        const Value* const values = read_values(*t, from, shape, site);
+        if (t->is_on_stack(to)) {
+            Value* const copies = shadow_of(*t, to, shape.bytes);
+            for (unsigned part = 0; part * part_bytes < shape.bytes; ++part) copies[part] = values[part];
+        } else if (const Place place = place_of(to, shape, true); keeping) {
+            t->at(site - 2);
+            t->emit_addressing();
+            emit_stores(*t, values, to, shape.bytes, shape.alignment, place);
+        }
+    }
+    memmove(to, from, shape.bytes);
+}
+
+void fill_registers(void* to, const void* lanes, Shape shape) noexcept {
+    if (Tracer* t = firing_tracer(); t && t->is_on_stack(to)) {
+        Value* const values = shadow_of(*t, to, shape.bytes);
+        for (unsigned part = 0; part * part_bytes < shape.bytes; ++part) values[part] = 0;
+    }
+    memcpy(to, lanes, shape.bytes);
+}
+
 void trace_load(Value* result, const void* address, unsigned bytes, unsigned alignment) {
     Tracer* t = firing_tracer();
     if (!t) return;
     const Place place = checked_place(address, bytes, alignment, false);
     if (!keeping) return;
     t->at(__builtin_return_address(0));
+    t->emit_addressing();
     emit_loads(*t, result, address, bytes, alignment, place);
 }
 
@@ -131,6 +203,7 @@ void trace_store(const Value* parts, const void* address, unsigned bytes, unsign
     const Place place = checked_place(address, bytes, alignment, true);
     if (!keeping) return;
     t->at(__builtin_return_address(0));
+    t->emit_addressing();
     emit_stores(*t, parts, address, bytes, alignment, place);
 }
 
@@ -142,8 +215,10 @@ void trace_unaligned_load(Value* result, const void* address, unsigned bytes, un
     const Place place = checked_place(address, bytes, least(promised, alignment), false);
     if (!keeping) return;
     t->at(__builtin_return_address(0));
+    t->emit_addressing();
     emit_loads(*t, result, address, bytes, alignment, place);
     if (promised >= alignment) return;
+    t->features |= t->has_windows;
     const Index beyond = emit_load(*t, address, bytes - 1, 1, place);
     const unsigned parts = ceil_div(bytes, part_bytes);
     for (unsigned part = 0; part < parts; part += 2) {
@@ -168,6 +243,7 @@ void trace_unaligned_store(const Value* parts, const void* address, unsigned byt
     }
     if (!keeping) return;
     t->at(__builtin_return_address(0));
+    t->emit_addressing();
     if (promised >= alignment) return emit_stores(*t, parts, address, bytes, alignment, place);
     for (unsigned offset = 0; offset <= bytes; offset += alignment) {
         const unsigned at = least(offset, bytes - 1);
@@ -182,8 +258,9 @@ void trace_unaligned_store(const Value* parts, const void* address, unsigned byt
 unsigned trace_possible_load(Value* result, const void* address, unsigned bytes, unsigned alignment) {
     Tracer* t = firing_tracer();
     if (!t || !keeping) return 0;
-    const unsigned ticket = unsigned(t->words.size());
     t->at(__builtin_return_address(0));
+    t->emit_addressing();
+    const unsigned ticket = unsigned(t->words.size());
     emit_loads(*t, result, address, bytes, alignment, elsewhere);
     return ticket;
 }
@@ -270,7 +347,9 @@ void __tsan_func_entry(void* call_site) {
 
 void __tsan_func_exit() {
     twsim::Tracer* t = twsim::firing_tracer();
-    if (t && !t->calls.empty()) t->calls.pop_back();
+    if (!t || t->calls.empty()) return;
+    t->note_arithmetic(__builtin_return_address(0));
+    t->calls.pop_back();
 }
 
 void __tsan_init() {}

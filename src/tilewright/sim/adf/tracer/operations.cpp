@@ -1,7 +1,8 @@
 // Turns API calls on registers into instructions.
-#include <stdlib.h>
-
 #include "tracer.hpp"
+
+// After it, since it says which device the headers are for.
+#include <aie_api/host/float_product.hpp>
 
 namespace twsim {
 namespace {
@@ -45,6 +46,55 @@ Inputs matrix_operands(Tracer& t, const Call& call, const Value* a, const Value*
 
 bool takes_scalar(Op op) { return op == Op::insert || op == Op::scalar; }
 
+// The three bfloat16 parts of 16 floats: each is converted from what the one before leaves over.
+std::array<Index, 3> split(Tracer& t, Index low, Index high) {
+    auto [found, is_new] = t.splits.try_emplace(Tracer::mix(low, uint64(high) << 32));
+    std::array<Index, 3>& pieces = found->second;
+    const uint64 after = t.next_site + 6;
+    if (is_new && low == high && (!low || t.constants.count(low))) {
+        for (Index& piece : pieces) piece = low ? t.emit(Op::broadcast, {}, File::vector, 2) : 0;
+    } else if (is_new) {
+        Index rest = t.emit(Op::copy, {low, high}, File::accumulator, 2);
+        for (unsigned n = 0; n < 3; ++n) {
+            if (n) rest = t.emit(Op::mac_float, {pieces[n - 1], rest}, File::accumulator, 2);
+            pieces[n] = t.emit(Op::srs, {rest}, File::vector, 2);
+        }
+    }
+    t.next_site = after;
+    return pieces;
+}
+
+// One factor of an emulated product: for each of its three parts, the instructions that make it.
+std::array<Inputs, 3> split_factor(Tracer& t, const Value* parts, Slice slice) {
+    std::array<Inputs, 3> factor;
+    for (unsigned part = slice.begin; part < slice.end; part += 2) {
+        const unsigned last = aie::host::least(part + 1, slice.end - 1);
+        const auto pieces = split(t, t.index_of(parts[part]), t.index_of(parts[last]));
+        for (unsigned n = 0; n < 3; ++n) factor[n].add(pieces[n]);
+    }
+    return factor;
+}
+
+Index emulated_product(Tracer& t, const Call& call, const Value* a, const Value* b, Inputs sum,
+                       unsigned group, unsigned step) {
+    const bool is_matrix = call.share == Share::matrix;
+    const Slice rows = is_matrix
+                           ? Slice(call.operand_parts[0], group * call.depth + step, call.groups * call.depth)
+                           : Slice(call.operand_parts[0], group, call.groups);
+    const Slice columns = is_matrix ? Slice(call.operand_parts[1], step, call.depth)
+                                    : Slice(call.operand_parts[1], group, call.groups);
+    const auto left = split_factor(t, a, rows), right = split_factor(t, b, columns);
+    const Slice own(call.result_parts, group, call.groups);
+    Index made = 0;
+    for (const auto [i, j] : aie::host::kept_terms) {
+        for (Index input : left[i]) sum.add(input);
+        for (Index input : right[j]) sum.add(input);
+        made = t.emit(Op::mac_float, sum, File::accumulator, own.end - own.begin);
+        sum = {made};
+    }
+    return made;
+}
+
 }  // namespace
 
 void trace_call(const Call* call, Value* result, const Value* a, const Value* b, const Value* c) {
@@ -52,10 +102,20 @@ void trace_call(const Call* call, Value* result, const Value* a, const Value* b,
     if (!t || !keeping) return;
     t->at(__builtin_return_address(0));
     const Value* operands[] = {a, b, c};
+    const bool has_scalar = takes_scalar(call->op) && call->operand_parts[1] == 0;
+    const Index scalar = has_scalar ? t->scalar_operand() : 0;
+    t->is_after_matrix = call->share == Share::matrix;
+    if (call->op == Op::mac_float32) t->features |= t->has_float32;
     Index made[256];
     for (unsigned step = 0; step < call->depth; ++step) {
         for (unsigned group = 0; group < call->groups; ++group) {
             Inputs inputs;
+            if (call->op == Op::mac_float32) {
+                add_slice(inputs, *t, c, Slice(call->operand_parts[2], group, call->groups));
+                made[group] =
+                    emulated_product(*t, *call, a, b, step ? Inputs{made[group]} : inputs, group, step);
+                continue;
+            }
             if (call->share == Share::matrix) inputs = matrix_operands(*t, *call, a, b, group, step);
             // The third operand starts a chain, as an accumulator does.
             for (unsigned i = call->share == Share::matrix ? 2 : 0; i < (step ? 2u : 3u); ++i) {
@@ -65,7 +125,7 @@ void trace_call(const Call* call, Value* result, const Value* a, const Value* b,
                     call->share == Share::whole ? Slice(parts, 0, 1) : Slice(parts, group, call->groups));
             }
             if (step) inputs.add(made[group]);
-            if (takes_scalar(call->op) && call->operand_parts[1] == 0) inputs.add(t->latest_scalar);
+            inputs.add(scalar);
             const Slice own(call->result_parts, group, call->groups);
             made[group] =
                 t->emit(call->op, inputs, call->file, call->file == File::none ? 0 : own.end - own.begin);
@@ -75,19 +135,18 @@ void trace_call(const Call* call, Value* result, const Value* a, const Value* b,
         const Slice own(call->result_parts, group, call->groups);
         for (unsigned part = own.begin; part < own.end; ++part) result[part] = t->value_of(made[group]);
     }
-    if (call->result_parts == 0) {
-        t->latest_scalar = call->op == Op::extract ? t->emit(Op::scalar, {made[0]}) : made[0];
-    }
+    if (call->result_parts == 0) t->took_scalar(made[0]);
 }
 
 void trace_work(unsigned macs, unsigned peak) {
     Tracer* t = firing_tracer();
     if (!t || !keeping) return;
+    if (!t->is_after_matrix) t->features |= t->has_windows;
     t->macs += macs;
     t->cycles_at_peak += double(macs) / peak;
 }
 
-void trace_broadcast(Value* result, unsigned parts, File file, uint64 pattern) {
+void trace_broadcast(Value* result, unsigned parts, File file, uint64 pattern, bool is_constant) {
     Tracer* t = firing_tracer();
     if (!t || !keeping) return;
     t->at(__builtin_return_address(0));
@@ -95,8 +154,10 @@ void trace_broadcast(Value* result, unsigned parts, File file, uint64 pattern) {
     // Clearing an accumulator is a flag of the instruction that reads it.
     Index made = 0;
     if (file == File::vector) {
-        Index& known = t->known[Tracer::mix(~pattern, t->latest_scalar)];
-        if (!known) known = t->emit(Op::broadcast, {t->latest_scalar}, file, 2);
+        const Index scalar = is_constant ? 0 : t->scalar_operand();
+        Index& known = t->known[Tracer::mix(~pattern, scalar)];
+        if (!known) known = t->emit(Op::broadcast, {scalar}, file, 2);
+        if (is_constant) t->constants.insert(known);
         made = known;
     }
     for (unsigned part = 0; part < parts; ++part) result[part] = t->value_of(made);
@@ -111,7 +172,21 @@ void trace_join(Value* parts, unsigned count, File file) {
         const Index low = t->index_of(parts[part]);
         if (low && parts[part] == parts[part + 1] && t->parts_of[low - 1] == 1) {
             parts[part] = parts[part + 1] = t->value_of(shuffled_once(*t, {low}, 0, file));
+        } else if (const Index high = t->index_of(parts[part + 1]);
+                   high && high != low && t->op_of[high - 1] == Op::move && file == File::vector) {
+            // The vector unit leaves a narrow result in a lower half.
+            parts[part + 1] = t->value_of(t->emit(Op::copy, {high}, file, 1));
         }
+    }
+}
+
+void trace_upper_half(Value* part) {
+    Tracer* t = firing_tracer();
+    if (!t || !keeping) return;
+    t->at(__builtin_return_address(0));
+    const Index whole = t->index_of(*part);
+    if (whole && t->parts_of[whole - 1] > 1 && t->op_of[whole - 1] != Op::broadcast) {
+        *part = t->value_of(t->emit(Op::copy, {whole}, File::vector, 1));
     }
 }
 
@@ -140,34 +215,8 @@ void trace_sync(Sync sync, int parameter, unsigned bytes) {
     t->at(__builtin_return_address(0));
     const bool is_write = sync == Sync::stream_write || sync == Sync::cascade_write;
     const Index made =
-        t->emit(Op(sync), {is_write ? t->latest_scalar : 0}, File::none, 0, {parameter, bytes});
-    if (sync == Sync::stream_read || sync == Sync::cascade_read)
-        t->latest_scalar = t->emit(Op::scalar, {made});
-}
-
-void trace_barrier() {
-    Tracer* t = firing_tracer();
-    if (!t || !keeping) return;
-    t->at(__builtin_return_address(0));
-    t->emit(Op::barrier, {});
-}
-
-Unrolled::Unrolled(const char* factor) {
-    Tracer* t = firing_tracer();
-    if (!t || !keeping) return;
-    loop_ = Tracer::mix(t->context(), uint64(__builtin_return_address(0)));
-    Tracer::Passes& passes = t->passes[loop_];
-    if (passes.ended_at != t->parts_of.size()) passes.count = 0;
-    const unsigned copies = unsigned(atoi(factor));
-    const unsigned pass = passes.count++;
-    t->calls.push_back(Tracer::mix(loop_, 1 + (copies ? pass % copies : pass)));
-}
-
-Unrolled::~Unrolled() {
-    Tracer* t = firing_tracer();
-    if (!t || !loop_) return;
-    t->passes[loop_].ended_at = t->parts_of.size();
-    t->calls.pop_back();
+        t->emit(Op(sync), {is_write ? t->scalar_operand() : 0}, File::none, 0, {parameter, bytes});
+    if (sync == Sync::stream_read || sync == Sync::cascade_read) t->took_scalar(made);
 }
 
 }  // namespace twsim

@@ -1,8 +1,11 @@
 // Checked mode's record of the instructions that one kernel executes.
 #pragma once
 
+#include <array>
 #include <initializer_list>
+#include <memory>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 // The tracer is compiled once for every device and mode; none of its code depends on these.
@@ -42,6 +45,9 @@ class Inputs {
 
 inline constexpr Place elsewhere{-1, 0};
 
+// In the order of `Arithmetic` in hardware/aie/timing/trace.py. All but the first two are library routines.
+inline constexpr unsigned integer_kind = 0, multiply_kind = 1, wide_multiply_kind = 8, arithmetic_kinds = 9;
+
 struct Tracer {
     explicit Tracer(unsigned kernel) : kernel(kernel) {}
 
@@ -53,7 +59,25 @@ struct Tracer {
     unsigned relocate(unsigned word, Place place);
 
     // Starts an API call that was made from this address.
-    void at(const void* address) { next_site = mix(context(), uint64(address)) << 16; }
+    void at(const void* address) {
+        next_site = mix(context(), uint64(address)) << 16;
+        note_arithmetic(address);
+    }
+
+    // Reads what instrument/arithmetic.py left after a call: the scalar operations on the way to it.
+    void note_arithmetic(const void* return_address);
+    // Emits the operations noted so far, and gives the scalar that they end in.
+    Index scalar_operand();
+    // The same before an access to memory. Unless they work on data, they only compute its address.
+    void emit_addressing();
+    void took_scalar(Index scalar) {
+        latest_scalar = scalar;
+        holds_data = true;
+    }
+
+    bool is_on_stack(const void* address) const {
+        return address >= __builtin_frame_address(0) && address < stack_top + stack_slack;
+    }
 
     uint64 context() const { return calls.empty() ? 0 : calls.back(); }
     Value value_of(Index index) const { return value_mark | uint64(firing & 0xffff) << 32 | index; }
@@ -66,6 +90,7 @@ struct Tracer {
 
     static constexpr uint64 value_mark = uint64(0x7e1e) << 48;
     static constexpr unsigned header_words = 3;
+    static constexpr size_t stack_slack = 4096, shadowed_stack = 1 << 20, least_vector_bytes = 16;
 
     const unsigned kernel;
     unsigned firing = 0;
@@ -75,32 +100,57 @@ struct Tracer {
     // Each instruction is three words and its inputs; write_traces gives the format.
     std::vector<uint32> words;
     std::vector<uint8> parts_of;
+    std::vector<Op> op_of;
 
     // The firing's matrix and sliding products.
     uint32 macs = 0;
     double cycles_at_peak = 0;
+    // `Feature` in hardware/aie/timing/trace.py.
+    static constexpr uint32 has_windows = 1, has_float32 = 2;
+    uint32 features = 0;
+    bool is_after_matrix = false;
 
     // An instruction's site tells which instruction of the program it is an execution of. It depends on the
-    // calls and unrolled passes that led there, because the vendor's compiler inlines and unrolls those.
+    // calls that led there, because the vendor's compiler inlines those.
     std::vector<uint64> calls;
     uint64 next_site = 0;
     std::unordered_map<uint64, uint32> site_numbers;
-
-    // For each unrolled loop, its passes so far and the instruction count when the last one ended.
-    struct Passes {
-        unsigned count = 0;
-        size_t ended_at = 0;
+    struct RecentSite {
+        uint64 site;
+        uint32 number;
     };
-    std::unordered_map<uint64, Passes> passes;
+    std::array<RecentSite, 512> recent_sites{};
 
-    // Scalar arithmetic is invisible, so whatever takes a scalar waits for the latest one made from data.
+    // The values of the vectors on the stack, and of the last few that were read from elsewhere.
+    std::unique_ptr<Value[]> shadow{new Value[shadowed_stack / least_vector_bytes]};
+    Value borrowed[8][32];
+    unsigned borrowings = 0;
+
+    // Scalar operations are counted but not followed, so each waits for the latest scalar made from data.
+    std::array<unsigned, arithmetic_kinds> noted{};
+    bool has_noted = false;
     Index latest_scalar = 0;
+    // Whether this pass of the loop has taken a scalar from memory or from a vector, and where it began.
+    bool holds_data = false;
+    size_t pass_start = 0;
+    uint64 repeated_site = 0;
+
+    // What each scalar load last read. Reading that again is invariant, and the compiler moves it out of its
+    // loop.
+    struct Reading {
+        const void* address;
+        Index store, load;
+    };
+    std::unordered_map<uint64, Reading> readings;
 
     // Results that the vendor's compiler would compute once.
     std::unordered_map<uint64, Index> known;
+    std::unordered_map<uint64, std::array<Index, 3>> splits;
+    std::unordered_set<Index> constants;
 
     // The latest store to each 32 bytes.
     std::unordered_map<uintptr_t, Index> stores;
+    uintptr_t lowest_stored = UINTPTR_MAX, highest_stored = 0;
 
     // Which of the distinct traces each firing left.
     std::vector<uint32> history;

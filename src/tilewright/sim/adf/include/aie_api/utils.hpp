@@ -23,6 +23,18 @@ TW_UNTRACED void print(const V& value, bool newline = false, const char* prefix 
     if (newline) printf("\n");
 }
 
+template <class T, T Start, T End, T Step = 1, class Body>
+TW_INLINE void unroll_for(Body&& body) {
+    if constexpr (Step > 0 ? Start < End : Start > End) {
+        if constexpr (std::is_invocable_v<Body>) {
+            body();
+        } else {
+            body(std::integral_constant<T, Start>());
+        }
+        unroll_for<T, Start + Step, End, Step>(body);
+    }
+}
+
 template <unsigned Times, class Body>
 TW_INLINE void unroll_times(Body&& body) {
     [&]<unsigned... Index>(std::integer_sequence<unsigned, Index...>) {

@@ -6,7 +6,9 @@
 namespace aie {
 
 template <class Tag, unsigned Elems>
-class accum {
+class accum : public host::Registers<typename Tag::lane, Elems, host::File::accumulator> {
+    using Held = host::Registers<typename Tag::lane, Elems, host::File::accumulator>;
+
     static_assert(
         host::AccumulatorTag<Tag>,
         "The simulator implements the acc32, acc64 and accfloat accumulators; complex ones are not");
@@ -27,19 +29,19 @@ class accum {
                       Elems <= 128,
                   "The device has no accumulators of this size");
 
-    host::Lanes<lane_type, Elems> lanes;
-    [[no_unique_address]] host::Origin<host::File::accumulator, Elems * host::bits_of<lane_type>> origin;
+    using Held::lanes;
+    using Held::origin;
 
-    TW_INLINE accum() : lanes(host::undefined<lane_type, Elems>()) {}
-    TW_INLINE explicit accum(const host::Lanes<lane_type, Elems>& given) : lanes(given) {}
+    TW_INLINE accum() : Held(host::undefined<lane_type, Elems>()) {}
+    TW_INLINE explicit accum(const host::Lanes<lane_type, Elems>& given) : Held(given) {}
 
     template <class Other>
         requires std::is_same_v<typename Other::lane, lane_type>
-    TW_INLINE accum(const accum<Other, Elems>& other) : lanes(other.lanes), origin(other.origin) {}
+    TW_INLINE accum(const accum<Other, Elems>& other) : Held(other) {}
 
     template <class T>
     TW_INLINE explicit accum(const vector<T, Elems>& v, int shift = 0)
-        : lanes(host::ups<lane_type>(v.lanes, shift)) {
+        : Held(host::ups<lane_type>(v.lanes, shift)) {
         if constexpr (host::is_plain_copy<T, lane_type>) {
             host::trace<host::Op::copy, host::steps(bits())>(origin, v.origin);
         } else {

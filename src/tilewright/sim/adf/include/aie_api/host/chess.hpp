@@ -5,29 +5,49 @@
 
 namespace twsim {
 
-// Marks one pass through a loop that the compiler unrolls, so that the pass counts as code of its own.
-// A factor of zero unrolls the loop whole.
-class Unrolled {
-  public:
-    explicit Unrolled(const char* factor);
-    ~Unrolled();
-    explicit operator bool() const { return false; }
+void trace_barrier();
+void trace_loop(unsigned copies, unsigned least_passes, unsigned flags) noexcept;
+void trace_pass_end(bool is_counted) noexcept;
+void trace_loop_end() noexcept;
+void trace_repeat() noexcept;
 
-  private:
-    uint64_t loop_ = 0;
+// instrument/loops.py puts one of these around each loop of a kernel, and a Pass around its body.
+struct Loop {
+    TW_INLINE constexpr Loop(unsigned copies, unsigned least_passes, unsigned flags) {
+        if (!__builtin_is_constant_evaluated()) trace_loop(copies, least_passes, flags);
+    }
+    TW_INLINE constexpr ~Loop() {
+        if (!__builtin_is_constant_evaluated()) trace_loop_end();
+    }
 };
 
-void trace_barrier();
+struct Pass {
+    bool is_counted;  // The compiler knows how many passes there are.
+
+    TW_INLINE constexpr ~Pass() {
+        if (!__builtin_is_constant_evaluated()) trace_pass_end(is_counted);
+    }
+};
+
+// A pass of a `do` loop. Macros use that form to run once, so only a second pass shows a branch.
+struct Repeat {
+    TW_INLINE constexpr ~Repeat() {
+        if (!__builtin_is_constant_evaluated()) trace_repeat();
+    }
+};
 
 }  // namespace twsim
 
 #if TILEWRIGHT_CHECKED
-// These stand between a loop's head and its body, where an if statement can stand too.
-#define chess_unroll_loop(...)                       \
-    if (twsim::Unrolled tw_unrolled{#__VA_ARGS__}) { \
-    } else
+#define chess_prepare_for_pipelining [[chess::prepare_for_pipelining]]
+#define chess_loop_range(least, ...) [[chess::min_loop_count(least + 0)]]
+#define chess_loop_count(passes) [[chess::min_loop_count(passes)]]
+#define chess_unroll_loop(...) [[chess::unroll_loop(__VA_ARGS__)]]
 #define chess_separator_scheduler(...) twsim::trace_barrier()
 #else
+#define chess_prepare_for_pipelining
+#define chess_loop_range(...)
+#define chess_loop_count(...)
 #define chess_unroll_loop(...)
 #define chess_separator_scheduler(...) ((void)0)
 #endif
@@ -37,9 +57,6 @@ void trace_barrier();
 #define chess_memory_fence() chess_separator_scheduler()
 #define chess_separator_scheduler_local() ((void)0)
 
-#define chess_prepare_for_pipelining
-#define chess_loop_range(...)
-#define chess_loop_count(...)
 #define chess_no_hw_loop
 #define chess_no_warn_pipelining
 #define chess_require_pipelining(...)

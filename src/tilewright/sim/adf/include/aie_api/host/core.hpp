@@ -67,4 +67,8 @@ enum class Sync : unsigned { cascade_read, cascade_write, stream_read, stream_wr
 // A lock operation, or a stream access of a scalar.
 void trace_sync(Sync sync, int parameter, unsigned bytes);
 
+// A write to a control register.
+enum class Control : unsigned { rounding, saturation };
+void trace_mode(Control control, unsigned value);
+
 }  // namespace twsim

@@ -159,9 +159,10 @@ class mmul {
             host::add_product<M, K, N>(sum_.lanes, a.lanes, b.lanes);
         }
         constexpr unsigned groups = host::steps(size_C * found.native_lane_bits, host::accumulator_bits);
-        constexpr unsigned depth = host::ceil_div(M * K * N, groups * host::most(found.macs_per_cycle, 1u));
-        host::trace<host::mac_of<Lane>, groups, depth, host::Share::matrix>(sum_.origin, a.origin, b.origin,
-                                                                            sum_.origin);
+        constexpr unsigned rate = host::one_of<float, TypeA, TypeB> ? (host::is_v2 ? 256 : 128)
+                                                                    : host::most(found.macs_per_cycle, 1u);
+        host::trace<host::product_of<Lane, TypeA, TypeB>, groups, host::ceil_div(M * K * N, groups * rate),
+                    host::Share::matrix>(sum_.origin, a.origin, b.origin, sum_.origin);
         host::trace_work<TypeA, TypeB>(M * K * N);
     }
 

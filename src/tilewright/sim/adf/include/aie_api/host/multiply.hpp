@@ -8,9 +8,44 @@ namespace aie {
 namespace host {
 
 template <class Lane, class A, class B>
-inline constexpr unsigned product_steps = one_of<float, A, B>                    ? float_product_steps
-                                          : bits_of<A> == 32 && bits_of<B> == 32 ? 2
-                                                                                 : 1;
+inline constexpr Op product_of = one_of<float, A, B> ? Op::mac_float32 : mac_of<Lane>;
+
+// The multiplier takes 16 bits of an integer at a time, so the halves of wider lanes are shuffled apart.
+template <class T>
+inline constexpr unsigned halves_of = one_of<T, int32, uint32> ? 2 : 1;
+
+// On AIE-ML it sums two products in each lane, so a factor moves beside a half of zeros.
+template <class T, class Other, bool IsLeft>
+inline constexpr bool is_padded =
+    !is_v2 && bits_of<T> == bits_of<Other> && (NarrowFloat<T> || (bits_of<T> == 8 && IsLeft));
+
+template <class T, bool Padded, unsigned Groups, class Factor>
+TW_INLINE auto prepared(const Factor& factor) {
+    constexpr bool is_moved = halves_of<T> > 1 || Padded;
+    Origin<File::vector, is_moved ? 512 * Groups : 256 * Factor::count> ready;
+    if constexpr (is_moved) {
+        trace<Padded ? Op::copy : Op::move, Groups>(ready, factor);
+    } else {
+        alias(ready, factor);
+    }
+    return ready;
+}
+
+template <class Lane, class A, class B, unsigned N, bool Pads = true, class Sums, class Left, class Right>
+TW_INLINE void trace_products([[maybe_unused]] Sums& sums, [[maybe_unused]] const Left& a,
+                              [[maybe_unused]] const Right& b) {
+#if TILEWRIGHT_CHECKED
+    constexpr unsigned groups = ceil_div(N, lanes_per_addition<Lane>);
+    constexpr bool pads_left = Pads && is_padded<A, B, true>, pads_right = Pads && is_padded<B, A, false>;
+    const auto low = prepared<A, pads_left, groups>(a);
+    const auto high = halves_of<A> > 1 ? prepared<A, pads_left, groups>(a) : low;
+    TW_UNROLL for (unsigned half = 0; half < halves_of<B>; ++half) {
+        const auto right = prepared<B, pads_right, groups>(b);
+        trace<product_of<Lane, A, B>, groups>(sums, low, right, sums);
+        if constexpr (halves_of<A> > 1) trace<Op::mac, groups>(sums, high, right, sums);
+    }
+#endif
+}
 
 template <class Lane, class A, class B, unsigned N>
 TW_INLINE constexpr void require_product() {
@@ -52,8 +87,7 @@ TW_INLINE accum<Tag, N> multiply(const accum<Tag, N>* start, const vector<A, N>&
     require_product<Lane, A, B, N>();
     accum<Tag, N> result(multiplied<Function, Lane>(start ? &start->lanes : nullptr, a.lanes, b.lanes));
     if (start) alias(result.origin, start->origin);
-    trace<mac_of<Lane>, ceil_div(N, lanes_per_addition<Lane>), product_steps<Lane, A, B>>(
-        result.origin, a.origin, b.origin, result.origin);
+    trace_products<Lane, A, B, N>(result.origin, a.origin, b.origin);
     return result;
 }
 

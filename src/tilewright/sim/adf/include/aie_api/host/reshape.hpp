@@ -109,8 +109,17 @@ TW_INLINE vector<T, N> transpose(const vector<T, N>& v, unsigned rows, unsigned 
 template <class T, unsigned N>
 TW_INLINE vector<T, N> reverse(const vector<T, N>& v) {
     vector<T, N> result(host::reversed(v.lanes));
-    host::trace<host::Op::move, host::steps(result.bits()), 2 * __builtin_ctz(N), host::Share::whole>(
-        result.origin, v.origin);
+    if constexpr (host::bits_of<T> >= 32) {
+        host::trace<host::Op::move, host::steps(result.bits()), 6, host::Share::whole>(result.origin,
+                                                                                       v.origin);
+    } else {
+        // AMD's API multiplies narrow lanes by a matrix that reverses eight of them.
+        constexpr unsigned groups = host::steps(result.bits(), 256);
+        host::Origin<host::File::accumulator, 1024 * groups> sums;
+        host::trace<host::Op::move, groups>(result.origin, v.origin);
+        host::trace<host::Op::mac, groups>(sums, result.origin);
+        host::trace<host::Op::srs, groups>(result.origin, sums);
+    }
     return result;
 }
 

@@ -66,15 +66,22 @@ class sliding_mul_ch_ops {
                       "A sliding multiply takes at most 512 bits of coefficients and 1024 of data");
         accum_type result(slide(acc.lanes, coeff.lanes, coeff_start, data.lanes, data_start));
 
-        // Each instruction covers a few points, and needs its window of samples shifted into place.
+        // Each instruction covers a few points, and needs its samples and its coefficients shifted into
+        // place.
         constexpr unsigned groups = host::ceil_div(Lanes, host::lanes_per_addition<Lane>);
         constexpr unsigned depth = host::ceil_div(Points, points_per_instruction);
-        host::Origin<host::File::vector, 512 * groups> window;
+        constexpr unsigned windows = groups * host::halves_of<Data>;
+        host::Origin<host::File::vector, 512 * windows> window;
+        host::Origin<host::File::vector, 512> taps;
         host::alias(result.origin, acc.origin);
         TW_UNROLL for (unsigned step = 0; step < depth; ++step) {
-            host::trace<host::Op::move, groups, 1, host::Share::whole>(window, data.origin);
-            host::trace<host::mac_of<Lane>, groups, host::product_steps<Lane, Coeff, Data>>(
-                result.origin, window, coeff.origin, result.origin);
+            host::trace<host::Op::move, windows, 1, host::Share::whole>(window, data.origin);
+            if (step == 0 && !host::Floating<Lane> && __builtin_constant_p(coeff_start) && coeff_start == 0) {
+                host::alias(taps, coeff.origin);
+            } else {
+                host::trace<host::Op::move, 1>(taps, coeff.origin);
+            }
+            host::trace_products<Lane, Data, Coeff, Lanes, host::Floating<Lane>>(result.origin, window, taps);
         }
         host::trace_work<Data, Coeff>(Lanes * Points);
         return result;
@@ -83,7 +90,6 @@ class sliding_mul_ch_ops {
   private:
     static constexpr bool has_unit_steps = CoeffStep == 1 && DataStepX == 1 && DataStepY == 1;
     static constexpr unsigned points_per_instruction = host::Floating<Lane> || !has_unit_steps           ? 1
-                                                       : host::bits_of<Coeff> + host::bits_of<Data> > 32 ? 2
                                                        : host::bits_of<Coeff> + host::bits_of<Data> > 16 ? 4
                                                        : Channels == 8 && !host::is_v2                   ? 4
                                                                                                          : 8;

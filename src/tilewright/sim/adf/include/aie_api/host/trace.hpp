@@ -2,7 +2,7 @@
 // All of it vanishes in fast mode.
 #pragma once
 
-#include "types.hpp"
+#include "lanes.hpp"
 
 namespace twsim {
 
@@ -20,12 +20,12 @@ enum class Op : uint8 {
     scalar_load,
     scalar_store,
     narrow_store,  // Of a byte or two, which reads the word first.
-    scalar,
-    move,       // A shuffle, or the vector ALU.
-    copy,       // Between a vector register and an accumulator.
-    broadcast,  // Of a scalar.
-    insert,     // Of a scalar.
-    extract,    // Of a scalar.
+    scalar,        // A run of integer operations.
+    move,          // A shuffle, or the vector ALU.
+    copy,          // Between a vector register and an accumulator.
+    broadcast,     // Of a scalar.
+    insert,        // Of a scalar.
+    extract,       // Of a scalar.
     ups,
     srs,
     pack,
@@ -33,6 +33,14 @@ enum class Op : uint8 {
     mac,
     mac_float,
     barrier,
+    mode,
+    routine,  // Calls of the compiler's library: a division, or arithmetic on a float.
+    address,  // A run of integer operations that lead to nothing but an address.
+    branch,
+    loop,
+    pass_end,
+    loop_end,
+    mac_float32,  // Is traced as the conversions and multiplies that emulate it.
 };
 
 enum class File : uint8 { none, vector, accumulator };
@@ -58,10 +66,26 @@ struct Call {
     uint8 operand_parts[3];
 };
 
+// A vector or an accumulator is no larger than its lanes, so that a kernel may point one at a buffer. On the
+// stack it stands for registers, and the tracer keeps their values. Anywhere else it is loaded and stored.
+struct Shape {
+    uint16 bytes;
+    uint8 alignment;
+    File file;
+};
+Value* values_of(const void* registers, Shape shape, bool is_read) noexcept;
+void copy_registers(void* to, const void* from, Shape shape) noexcept;
+void fill_registers(void* to, const void* lanes, Shape shape) noexcept;
+
 void trace_call(const Call* call, Value* result, const Value* a, const Value* b, const Value* c);
 // The multiply-accumulates of the call just traced, and how many a cycle the device can do for their types.
 void trace_work(unsigned macs, unsigned peak);
-void trace_broadcast(Value* result, unsigned parts, File file, uint64 pattern);
+void trace_broadcast(Value* result, unsigned parts, File file, uint64 pattern, bool is_constant);
+// Its value is that of `Arithmetic` in hardware/aie/timing/trace.py.
+enum class Routine : unsigned { float_function = 7 };
+void trace_routine(Routine routine);
+// The vector unit reads a narrow operand from a lower half.
+void trace_upper_half(Value* part);
 void trace_join(Value* parts, unsigned count, File file);
 void trace_load(Value* result, const void* address, unsigned bytes, unsigned alignment);
 void trace_store(const Value* parts, const void* address, unsigned bytes, unsigned alignment);
@@ -99,6 +123,42 @@ struct Origin {
 #endif
 };
 
+#if TILEWRIGHT_CHECKED
+// The origin of the vector or the accumulator that it is a member of. Being empty, it has the same address.
+template <File InFile, unsigned Bits>
+struct OwnOrigin {
+    static constexpr File file = InFile;
+    static constexpr unsigned count = ceil_div(Bits, 256);
+    static constexpr twsim::Shape shape{Bits / 8, least(Bits, port_bits) / 8, InFile};
+
+    struct Parts {
+        TW_INLINE operator twsim::Value*() { return twsim::values_of(this, shape, false); }
+        TW_INLINE operator const twsim::Value*() const { return twsim::values_of(this, shape, true); }
+    };
+    [[no_unique_address]] Parts part;
+};
+#else
+template <File InFile, unsigned Bits>
+using OwnOrigin = Origin<InFile, Bits>;
+#endif
+
+// What a vector and an accumulator hold.
+template <class T, unsigned N, File InFile>
+struct Registers {
+    Lanes<T, N> lanes;
+    [[no_unique_address]] OwnOrigin<InFile, N * bits_of<T>> origin;
+
+#if TILEWRIGHT_CHECKED
+    TW_INLINE explicit Registers(const Lanes<T, N>& given) {
+        twsim::fill_registers(this, &given, origin.shape);
+    }
+    TW_INLINE Registers(const Registers& other) { twsim::copy_registers(this, &other, origin.shape); }
+    TW_INLINE void operator=(const Registers& other) { twsim::copy_registers(this, &other, origin.shape); }
+#else
+    TW_INLINE explicit Registers(const Lanes<T, N>& given) : lanes(given) {}
+#endif
+};
+
 // An absent operand, or a result that is a scalar.
 struct Nothing {
     static constexpr File file = File::none;
@@ -123,7 +183,9 @@ template <class To, class From>
 TW_INLINE void alias([[maybe_unused]] To& to, [[maybe_unused]] const From& from,
                      [[maybe_unused]] unsigned to_part = 0, [[maybe_unused]] unsigned from_part = 0) {
 #if TILEWRIGHT_CHECKED
-    __builtin_memcpy(to.part + to_part, from.part + from_part,
+    twsim::Value* const written = to.part;
+    const twsim::Value* const read = from.part;
+    __builtin_memcpy(written + to_part, read + from_part,
                      least(To::count, From::count) * sizeof(twsim::Value));
 #endif
 }
@@ -152,8 +214,8 @@ TW_INLINE void received([[maybe_unused]] V& value, [[maybe_unused]] twsim::Sync 
 }
 
 template <class V>
-TW_INLINE void sent(const V& value, twsim::Sync sync, int parameter) {
-    received(const_cast<V&>(value), sync, parameter);
+TW_INLINE void sent(V value, twsim::Sync sync, int parameter) {
+    received(value, sync, parameter);
 }
 
 }  // namespace aie::host

@@ -193,8 +193,20 @@ enum class rounding_mode : unsigned {
 
 enum class saturation_mode : unsigned { none = 0, saturate = 1, truncate = 1, symmetric = 3 };
 
-TW_LANES void set_rounding(rounding_mode mode) { twsim::modes.rounding = unsigned(mode); }
-TW_LANES void set_saturation(saturation_mode mode) { twsim::modes.saturation = unsigned(mode); }
+TW_LANES void set_rounding(rounding_mode mode) {
+    twsim::modes.rounding = unsigned(mode);
+#if TILEWRIGHT_CHECKED
+    twsim::trace_mode(twsim::Control::rounding, unsigned(mode));
+#endif
+}
+
+TW_LANES void set_saturation(saturation_mode mode) {
+    twsim::modes.saturation = unsigned(mode);
+#if TILEWRIGHT_CHECKED
+    twsim::trace_mode(twsim::Control::saturation, unsigned(mode));
+#endif
+}
+
 TW_LANES rounding_mode get_rounding() { return rounding_mode(twsim::modes.rounding); }
 TW_LANES saturation_mode get_saturation() { return saturation_mode(twsim::modes.saturation); }
 

@@ -73,6 +73,10 @@ TW_INLINE Piece piece_of(const Whole& whole, unsigned index) {
         read<typename Piece::lane_type, Piece::size()>(whole.lanes.data() + index * Piece::bits() / 8));
     alias(piece.origin, whole.origin, 0, index * Piece::bits() / 256);
     if (index * Piece::bits() % 256) trace<Op::move, 1>(piece.origin, piece.origin);
+#if TILEWRIGHT_CHECKED
+    if (Piece::bits() == 256 && index % 2 && piece.origin.file == File::vector)
+        twsim::trace_upper_half(piece.origin.part);
+#endif
     return piece;
 }
 
@@ -83,13 +87,15 @@ TW_INLINE void put_piece(Whole& whole, unsigned index, const Piece& piece) {
     overwrite(whole.lanes, index, piece.lanes);
 #if TILEWRIGHT_CHECKED
     const unsigned part = index * Piece::bits() / 256;
-    decltype(piece.origin) placed = piece.origin;
-    if (Piece::bits() < 256 && Whole::bits() >= 256 && (index % 2 || whole.origin.part[part])) {
+    Origin<decltype(piece.origin)::file, Piece::bits()> placed;
+    alias(placed, piece.origin);
+    twsim::Value* const parts = whole.origin.part;
+    if (Piece::bits() < 256 && Whole::bits() >= 256 && (index % 2 || parts[part])) {
         alias(placed, whole.origin, 0, part);
         trace<Op::move, 1>(placed, placed, piece.origin);
     }
     alias(whole.origin, placed, part);
-    if (Piece::bits() == 256 && index % 2) twsim::trace_join(whole.origin.part + part - 1, 2, placed.file);
+    if (Piece::bits() == 256 && index % 2) twsim::trace_join(parts + part - 1, 2, placed.file);
 #endif
 }
 
@@ -98,7 +104,8 @@ TW_INLINE V broadcast_to(T value) {
     V result(splat<T, V::size()>(value));
 #if TILEWRIGHT_CHECKED
     const uint64 pattern = __builtin_bit_cast(Int<8 * sizeof(T), false>, value);
-    twsim::trace_broadcast(result.origin.part, result.origin.count, result.origin.file, pattern * bits_of<T>);
+    twsim::trace_broadcast(result.origin.part, result.origin.count, result.origin.file, pattern * bits_of<T>,
+                           __builtin_constant_p(pattern));
 #endif
     return result;
 }
@@ -161,7 +168,9 @@ template <class T, unsigned Elems>
 inline constexpr unsigned vector_ldst_align_v = host::least(Elems * host::bits_of<T>, host::port_bits) / 8;
 
 template <class T, unsigned Elems = native_vector_length_v<T>>
-class vector {
+class vector : public host::Registers<T, Elems, host::File::vector> {
+    using Held = host::Registers<T, Elems, host::File::vector>;
+
     static_assert(host::Element<T>, "The device has no vectors of this element type");
     static_assert(host::is_v2 || !host::one_of<T, float16, float8, bfloat8>,
                   "float16, float8 and bfloat8 vectors need AIE-MLv2");
@@ -184,11 +193,11 @@ class vector {
     static constexpr bool is_floating_point() { return host::Floating<T> || host::one_of<T, cfloat>; }
     static constexpr bool is_integral() { return !is_floating_point(); }
 
-    host::Lanes<T, Elems> lanes;
-    [[no_unique_address]] host::Origin<host::File::vector, Elems * host::bits_of<T>> origin;
+    using Held::lanes;
+    using Held::origin;
 
-    TW_INLINE vector() : lanes(host::undefined<T, Elems>()) {}
-    TW_INLINE explicit vector(const host::Lanes<T, Elems>& given) : lanes(given) {}
+    TW_INLINE vector() : Held(host::undefined<T, Elems>()) {}
+    TW_INLINE explicit vector(const host::Lanes<T, Elems>& given) : Held(given) {}
 
     template <class... Values>
         requires(sizeof...(Values) + 1 == Elems)

@@ -1,0 +1,74 @@
+"""Counts a kernel's scalar arithmetic in the host's assembly code, and leaves the counts for the tracer.
+
+C++ offers no hook for an operator on built-in types, and only after optimization is it known which of them
+remain. Each count becomes an instruction without effect, just after the next call of the tracer. Both arms of
+a branch count, as they do where the vendor's compiler computes both and selects.
+"""
+
+import re
+from collections import Counter
+
+from tilewright.hardware.aie.timing.trace import Arithmetic
+
+_MOST_IN_A_MARK = 0xFFF
+_FILE = re.compile(r'\s*\.file\s+(?P<number>\d+)\s+(?:"(?P<folder>[^"]*)"\s+)?"(?P<name>[^"]*)"')
+_HOOK = re.compile(
+    r"\s*(?:callq?|bl)\s+\S*(?:5twsim\d+trace_|__tsan_(?:func_exit|(?:unaligned_)?(?:read|write)\d))"
+)
+_JUMP = re.compile(r"\s*(?:j\w+|b|b\.?\w\w|[ct]bn?z)\s.*?(?P<to>\.?L\w+)\s*(?:(?:#|//|;).*)?$")
+_FUNCTIONS = "(?:exp2?|expm1|log(?:2|10|1p)?|pow|sqrt|a?(?:sin|cos|tan)h?|atan2|erfc?|fmod)f?"
+
+# x86-64 first, then AArch64. Sums of 64 bits are the host's addresses, and do not count.
+_KINDS = {
+    Arithmetic.INTEGER: r"(?!xorl\s+(?P<same>%\w+), (?P=same))"
+    r"(?:add|sub|and|or|xor|shl|sal|shr|sar|neg|not|inc|dec|lea|ro[lr]|andn)"
+    r"x?[lwb]\s|cmov\w+\s.*%(?:e\w+|r\d+d)|set\w+\s"
+    r"|(?:adds?|subs?|ands?|orr|eor|bic|ls[lr]|asr|neg|mvn|cs\w+|[su]bf\w+)\s+w",
+    Arithmetic.MULTIPLY: r"i?mul[lw]\s|(?:mul|madd|msub)\s+w|[su]mull\s+x",
+    Arithmetic.WIDE_MULTIPLY: r"imulq\s|(?:mul|madd|msub)\s+x",
+    Arithmetic.DIVIDE: r"i?div[lqwb]\s|[su]div\s",
+    Arithmetic.FLOAT_ADD: r"v?(?:add|sub)s[sd]\s|f(?:add|sub)\s+[sd]",
+    Arithmetic.FLOAT_MULTIPLY: r"v?muls[sd]\s|fn?mul\s+[sd]",
+    Arithmetic.FLOAT_DIVIDE: r"v?divs[sd]\s|fdiv\s+[sd]",
+    Arithmetic.FLOAT_COMPARE: r"v?(?:u?comi|min|max|cmp\w*|round)s[sd]\s|v?cvtt?s[isd]2s[isd]"
+    r"|(?:fcmpe?|fcvt\w*|[su]cvtf|frint\w)\s+[sdwx]",
+    Arithmetic.FLOAT_FUNCTION: rf"v?sqrts[sd]\s|fsqrt\s+[sd]|(?:callq?|bl)\s+_?(?!sqrt){_FUNCTIONS}\b",
+}
+_OPERATION = re.compile(
+    r"\s*(?:" + "|".join(f"(?P<{kind.name}>{each})" for kind, each in _KINDS.items()) + ")"
+)
+
+
+def mark_arithmetic(assembly: str, simulator: str) -> str:
+    """What stems from a file under `simulator` is the host's work, and does not count."""
+    lines = assembly.split("\n")
+    is_arm = not re.search(r"%r[sb]p", assembly)
+    own_files: set[str] = set()
+    labels: set[str] = set()
+    marks: dict[int, Counter[Arithmetic]] = {}
+    waiting: Counter[Arithmetic] = Counter()
+    is_own, hook = False, None
+    for number, line in enumerate(lines):
+        if line.startswith("\t."):
+            if line.startswith("\t.loc"):
+                is_own = line.split(maxsplit=2)[1] in own_files
+            elif file := _FILE.match(line):
+                path = file["name"] if file["name"].startswith("/") else f"{file['folder']}/{file['name']}"
+                own_files |= set() if path.startswith(simulator) else {file["number"]}
+            elif line.startswith("\t.cfi_startproc"):
+                waiting, hook = Counter(), None
+        elif not line.startswith("\t"):
+            labels.add(line.partition(":")[0])
+        elif _HOOK.match(line):
+            hook = number
+            marks[hook], waiting = waiting, Counter()
+        elif is_own and (operation := _OPERATION.match(line)):
+            waiting[Arithmetic[str(operation.lastgroup)]] += 1
+        elif waiting and hook and (jump := _JUMP.match(line)) and jump["to"] in labels:
+            # The code that follows a jump back is not where this leads.
+            marks[hook], waiting = marks[hook] + waiting, Counter()
+    for number, counts in marks.items():
+        for kind, count in counts.items():
+            mark = kind << 12 | min(count, _MOST_IN_A_MARK)
+            lines[number] += f"\n\tmovz xzr, #{mark}" if is_arm else f"\n\tnopl {0x7E1E << 16 | mark}(%rax)"
+    return "\n".join(lines)

@@ -1,0 +1,143 @@
+// Records what steers a kernel: its loops, its control registers, and its scalar arithmetic.
+#include <string.h>
+
+#include "tracer.hpp"
+
+namespace twsim {
+namespace {
+
+// A mark is an instruction without effect that carries 16 bits: a kind of arithmetic, and how much of it.
+#if defined(__x86_64__)
+constexpr unsigned mark_bytes = 7;
+
+bool read_mark(const uint8* code, uint16& mark) {
+    if (code[0] != 0x0f || code[1] != 0x1f || code[2] != 0x80 || code[5] != 0x1e || code[6] != 0x7e)
+        return false;
+    memcpy(&mark, code + 3, sizeof mark);
+    return true;
+}
+#else
+constexpr unsigned mark_bytes = 4;
+
+bool read_mark(const uint8* code, uint16& mark) {
+    uint32 word;
+    memcpy(&word, code, sizeof word);
+    mark = uint16(word >> 5);
+    return (word & 0xffe0001f) == 0xd280001f;
+}
+#endif
+
+Place counted(unsigned count) { return {-1, count}; }
+
+Tracer* tracer_at(const void* site) {
+    Tracer* t = firing_tracer();
+    if (!t || !keeping) return nullptr;
+    t->at(site);
+    return t;
+}
+
+// Operations that no store or vector has taken up work on a running result, unless they only count passes.
+void end_stretch(Tracer& t, bool is_pass) {
+    if (is_pass && t.noted[integer_kind]) --t.noted[integer_kind];
+    if (t.holds_data || (is_pass && t.parts_of.size() == t.pass_start)) {
+        t.scalar_operand();
+    } else {
+        t.emit_addressing();
+    }
+    t.holds_data = false;
+}
+
+void emit_marker(Tracer& t, Op op, unsigned fields) {
+    // Its site must not depend on how many operations came before it.
+    t.next_site |= 0xffff;
+    t.emit(op, {}, File::none, 0, counted(fields));
+    t.pass_start = t.parts_of.size();
+    t.repeated_site = 0;
+}
+
+}  // namespace
+
+void Tracer::note_arithmetic(const void* return_address) {
+    uint16 mark;
+    for (auto* code = static_cast<const uint8*>(return_address); read_mark(code, mark); code += mark_bytes) {
+        noted[(mark >> 12) % arithmetic_kinds] += mark & 0xfff;
+        has_noted = true;
+    }
+}
+
+Index Tracer::scalar_operand() {
+    if (!has_noted) return latest_scalar;
+    // Unless it works on data, a wide product is only the host's way to an address or to a quotient.
+    if (!holds_data) noted[multiply_kind] += std::exchange(noted[wide_multiply_kind], 0);
+    const uint64 site = next_site;
+    for (unsigned kind = 0; kind < arithmetic_kinds; ++kind) {
+        // A multiply takes two cycles.
+        const unsigned count = kind == integer_kind    ? noted[kind] + 2 * noted[multiply_kind]
+                               : kind == multiply_kind ? 0
+                                                       : noted[kind];
+        if (!count) continue;
+        next_site = site + 0xf000 + kind;
+        latest_scalar = kind == integer_kind
+                            ? emit(Op::scalar, {latest_scalar}, File::none, 0, counted(count))
+                            : emit(Op::routine, {latest_scalar}, File::none, 0, counted(kind << 16 | count));
+    }
+    next_site = site;
+    noted = {};
+    has_noted = false;
+    return latest_scalar;
+}
+
+void Tracer::emit_addressing() {
+    if (!has_noted) return;
+    const unsigned count = noted[integer_kind] + noted[multiply_kind] + noted[wide_multiply_kind];
+    noted[integer_kind] = noted[multiply_kind] = noted[wide_multiply_kind] = 0;
+    scalar_operand();
+    if (!count) return;
+    const uint64 site = std::exchange(next_site, next_site + 0xe000);
+    emit(Op::address, {holds_data ? latest_scalar : 0}, File::none, 0, counted(count));
+    next_site = site;
+}
+
+void trace_loop(unsigned copies, unsigned least_passes, unsigned flags) noexcept {
+    using aie::host::least;
+    Tracer* t = tracer_at(__builtin_return_address(0));
+    if (!t) return;
+    end_stretch(*t, false);
+    emit_marker(*t, Op::loop, least(copies, 0x3ffu) << 14 | least(least_passes, 0xffu) << 6 | flags);
+}
+
+void trace_pass_end(bool is_counted) noexcept {
+    Tracer* t = tracer_at(__builtin_return_address(0));
+    if (!t) return;
+    end_stretch(*t, true);
+    emit_marker(*t, Op::pass_end, is_counted);
+}
+
+void trace_loop_end() noexcept {
+    if (Tracer* t = tracer_at(__builtin_return_address(0))) emit_marker(*t, Op::loop_end, 0);
+}
+
+void trace_repeat() noexcept {
+    Tracer* t = tracer_at(__builtin_return_address(0));
+    if (!t || std::exchange(t->repeated_site, t->next_site) != t->next_site) return;
+    t->scalar_operand();
+    t->emit(Op::branch, {});
+}
+
+void trace_routine(Routine routine) {
+    Tracer* t = tracer_at(__builtin_return_address(0));
+    if (t)
+        t->took_scalar(
+            t->emit(Op::routine, {t->scalar_operand()}, File::none, 0, counted(unsigned(routine) << 16 | 1)));
+}
+
+void trace_barrier() {
+    if (Tracer* t = tracer_at(__builtin_return_address(0))) t->emit(Op::barrier, {});
+}
+
+void trace_mode(Control control, unsigned value) {
+    Tracer* t = tracer_at(__builtin_return_address(0));
+    if (t) t->emit(Op::mode, {}, File::none, 0, counted(unsigned(control) << 8 | value));
+}
+
+}  // namespace twsim

@@ -1,0 +1,77 @@
+"""Marking a kernel's loops and arithmetic leaves its meaning as it was, whatever the host."""
+
+import re
+import shutil
+import subprocess
+
+import pytest
+
+from tilewright.hardware.aie.timing.trace import Arithmetic
+from tilewright.sim.adf.build import INCLUDE
+from tilewright.sim.adf.instrument import VendorOptions, compile_traced
+from tilewright.sim.adf.instrument.arithmetic import mark_arithmetic
+from tilewright.sim.adf.toolchain import find_compiler
+
+LOOPS = r"""
+#include <aie_api/host/chess.hpp>
+extern "C" int puts(const char*);
+int loops, passes;
+void twsim::trace_loop(unsigned, unsigned, unsigned) noexcept { ++loops; }
+void twsim::trace_pass_end(bool) noexcept { ++passes; }
+void twsim::trace_loop_end() noexcept {}
+void twsim::trace_repeat() noexcept {}
+template <int N> constexpr int sum() { int s = 0; for (int i = 0; i < N; ++i) s += i; return s; }
+constexpr int three = sum<3>();
+#define TWICE(body) do { for (int k = 0; k < 2; ++k) body; } while (0)
+int main(int count, char**) {
+    int total = 1'0, values[] = {1, 2, 3};
+    puts("for (;;) do while (1)");
+    if (count > 5) for (int value : values) total += value; else total += 1;
+    for (int i = 0, n = three; i < n; ++i) chess_prepare_for_pipelining chess_loop_range(, 8) {
+        if (i == 0) continue;
+        if (i == 2) break;
+        total += ';' - ')';
+    }
+#pragma GCC unroll 2
+    for (auto step = [] { return 2; }; total < 31; total += step());
+    while (int left = 33 - total) total += left;
+    TWICE(++total);
+    return total == 35 && loops == 4 && passes == 7 ? 0 : 1;
+}
+"""
+
+
+def test_marked_loops_run_as_they_did(tmp_path):
+    (tmp_path / "loops.cpp").write_text(LOOPS)
+    compiler, flags = find_compiler(), ["-std=c++20", "-O1", "-w", f"-I{INCLUDE}", "-DTILEWRIGHT_CHECKED=1"]
+    compile_traced(compiler, flags, "loops.cpp", "loops.o", tmp_path, VendorOptions())
+    compiler.run(["loops.o", "-o", "loops"], tmp_path)
+    done = subprocess.run([tmp_path / "loops"], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "for (;;) do while (1)\n")
+
+
+@pytest.mark.parametrize("target", ["x86_64-linux-gnu", "aarch64-linux-gnu", "arm64-apple-macos"])
+def test_each_host_gives_the_same_counts(target):
+    if not shutil.which("clang++"):
+        pytest.skip("clang++ is not installed")
+    source = """
+        namespace twsim { void trace_use(int, float); }
+        int f(int a, int b, int c, float x, float y) { twsim::trace_use((a ^ b) / c, x * y + x); return 0; }
+    """
+    command = [
+        "clang++",
+        f"--target={target}",
+        "-O1",
+        "-g1",
+        "-ffp-contract=off",
+        "-S",
+        "-xc++",
+        "-",
+        "-o",
+        "-",
+    ]
+    assembly = subprocess.run(command, input=source, capture_output=True, text=True, check=True).stdout
+    marks = re.findall(r"(?:nopl |movz xzr, #)(\d+)", mark_arithmetic(assembly, str(INCLUDE)))
+    counts = {Arithmetic(int(mark) >> 12 & 15): int(mark) & 0xFFF for mark in marks}
+    kinds = Arithmetic.INTEGER, Arithmetic.DIVIDE, Arithmetic.FLOAT_MULTIPLY, Arithmetic.FLOAT_ADD
+    assert counts == dict.fromkeys(kinds, 1)
