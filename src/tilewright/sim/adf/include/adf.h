@@ -25,7 +25,8 @@
 #include "adf/graph.h"
 #include "adf/signature.h"
 #include "adf/streams.h"
-#include "aie_api/host/intrinsics/cascade.hpp"
+
+#include <aie_api/host/intrinsics/cascade.hpp>
 
 // AMD's own examples write adf::port<input> and adf::runtime<ratio>.
 using adf::inout;
