@@ -54,9 +54,15 @@ def commands() -> Iterator[Row]:
         )
         found = f"{seconds:.1f} s, {megabytes:.0f} MB"
         yield Row("compile the 7-layer MLP", found, "", "10 s, 300 MB", seconds <= 10 and megabytes <= 300)
-        for name, limit in (("first run, with the C++ build", 15), ("a later load and run", 1)):
+        tilewright.compile(build(mlp, unsigned=True), target="vek280").save(folder / "other.twx")
+        runs = (
+            ("first run, with the C++ build", "m.twx", 6),
+            ("a later load and run", "m.twx", 1),
+            ("first run of another model", "other.twx", 6),
+        )
+        for name, artifact, limit in runs:
             seconds, _ = command(
-                "run", folder / "m.twx", folder / "x.npy", "-o", folder / f"{limit}.npz", cache=folder
+                "run", folder / artifact, folder / "x.npy", "-o", folder / f"{name}.npz", cache=folder
             )
             yield Row(name, f"{seconds:.2f} s", "", f"{limit} s", seconds <= limit)
     seconds, _ = command("--help")
@@ -101,7 +107,7 @@ def exactness() -> Iterator[Row]:
 def host() -> Iterator[Row]:
     mlp = MLPS["mlp7"]
     # ONNX Runtime's fast kernels on x86 take unsigned activations.
-    yield from _throughput("7-layer MLP", build(mlp, unsigned=True), samples(mlp, 16), 0.35)
+    yield from _throughput("7-layer MLP", build(mlp, unsigned=True), samples(mlp, 16), 0.5)
     if _CNN.exists():
         x = np.random.default_rng(0).standard_normal((256, 3, 32, 32), np.float32)
         yield from _throughput("exported CNN", onnx.load(_CNN), x, 0.2)
@@ -122,7 +128,7 @@ def _with_free_batch(model: onnx.ModelProto) -> bytes:
     return freed.SerializeToString()
 
 
-def _onnx_runtime_seconds(model: onnx.ModelProto, x: np.ndarray, rows: int, keep_signed: bool) -> float:
+def _onnx_runtime(model: onnx.ModelProto, x: np.ndarray, rows: int, keep_signed: bool) -> Callable[[], None]:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     options.add_session_config_entry("session.qdqisint8allowed", str(int(keep_signed)))
@@ -138,18 +144,17 @@ def _onnx_runtime_seconds(model: onnx.ModelProto, x: np.ndarray, rows: int, keep
         for start in range(0, len(x), rows):
             session.run(None, {name: x[start : start + rows]})
 
-    return _seconds(run, time.process_time)
+    return run
 
 
 def _throughput(name: str, model: onnx.ModelProto, x: np.ndarray, target: float) -> Iterator[Row]:
-    theirs = min(
-        _onnx_runtime_seconds(model, x, rows, keep_signed)
-        for rows in (128, len(x))
-        for keep_signed in (False, True)
-    )
+    peers = [_onnx_runtime(model, x, rows, signed) for rows in (128, len(x)) for signed in (False, True)]
+    peer = min(peers, key=partial(_seconds, clock=time.process_time))
     artifact = tilewright.compile(model, target="vek280")
     one, two = (partial(tilewright.load(artifact, threads=threads), x) for threads in (1, 2))
-    mine = _seconds(one, time.process_time)
+    # A shared machine's speed drifts, so the two take turns.
+    turns = [[_seconds(each, time.process_time, 2) for each in (peer, one)] for _ in range(20)]
+    theirs, mine = np.median(turns, axis=0)
     yield Row(
         f"run the {name}, one thread",
         f"{len(x) / mine:,.0f} rows/s",
@@ -157,7 +162,6 @@ def _throughput(name: str, model: onnx.ModelProto, x: np.ndarray, target: float)
         f"{target} x",
         theirs / mine >= target,
     )
-    # A shared machine's speed drifts, so the two take turns.
     gains, busy = [], []
     for _ in range(60):
         alone, before = _seconds(one, time.perf_counter, 1), time.process_time()

@@ -19,6 +19,8 @@ HOME = Path(__file__).parent
 INCLUDE = HOME / "include"
 
 _COMMON_FLAGS = ("-std=c++20", "-fPIC", "-pipe", "-w", "-fno-strict-aliasing", "-ffp-contract=off", "-fwrapv")
+# g++ would spend a fifth of its time collecting garbage. This lets its heap grow to 512 MB first.
+_COLLECT_LATE = "--param=ggc-min-heapsize=524288"
 _SANITIZERS = ("-fsanitize=address,undefined", "-fno-sanitize=vptr", "-fno-sanitize-recover=all")
 
 # The runtime is only two translation units, since each pays for the standard headers again.
@@ -64,8 +66,9 @@ class Settings:
 
     def base_flags(self) -> list[str]:
         sanitizers = [*_SANITIZERS, "-DTILEWRIGHT_SANITIZE", "-g1"] if self.sanitize else []
+        memory = [] if self.compiler.is_clang else [_COLLECT_LATE]
         # zig turns the undefined-behaviour checks on by itself.
-        return [f"-I{INCLUDE}", *_COMMON_FLAGS, "-fno-sanitize=undefined", *sanitizers]
+        return [f"-I{INCLUDE}", *_COMMON_FLAGS, *memory, "-fno-sanitize=undefined", *sanitizers]
 
     def graph_flags(self) -> list[str]:
         """For a project's own code, but for the level of optimization."""
@@ -101,7 +104,7 @@ def sources_key() -> str:
 
 def runtime_jobs(settings: Settings, form: Literal["library", "program"]) -> list[Callable[[], Path]]:
     """For each object file of the runtime, a job that fetches it from the cache or builds it."""
-    units = [("-O2", _HOT), ("-O0", (*_COLD, *_OWN[form]))]
+    units = [("-O0", (*_COLD, *_OWN[form])), ("-O1", _HOT)]
     sources = [(level, [f"runtime/{name}.cpp" for name in names]) for level, names in units]
     if settings.checked:
         sources.append(("-O2", sorted(f"tracer/{path.name}" for path in (HOME / "tracer").glob("*.cpp"))))

@@ -2,48 +2,26 @@
 
 import ctypes
 import os
-import re
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from pathlib import Path, PurePosixPath
-from tempfile import TemporaryDirectory
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewright import cache
 from tilewright.errors import Refusal
-from tilewright.files import StrPath, fill_folder
+from tilewright.files import StrPath
 from tilewright.hardware.aie.devices import Device
 from tilewright.hardware.aie.netlist import Endpoint, Netlist, Node
-from tilewright.progress import step
-from tilewright.sim.adf.build import Settings, host_cores, in_parallel, including, runtime_jobs, sources_key
+from tilewright.sim.adf.build import Settings, host_cores
 from tilewright.sim.adf.faults import read_description, read_fault
+from tilewright.sim.adf.library import build_library
 from tilewright.sim.adf.own_tiles import located_netlist
 from tilewright.sim.adf.toolchain import Compiler, find_compiler
 
 HostArgument = NDArray[Any] | Sequence[NDArray[Any]] | int
-
-_CXX_NAME = re.compile(r"[A-Za-z_]\w*(::[A-Za-z_]\w*)*", re.ASCII)
-
-# The graph's constructor runs once, and optimizing its thousands of statements would take most of the build.
-_ENTRY = """\
-#include <adf.h>
-#include "adf/entry.h"
-{optimized}
-#ifdef __clang__
-#pragma clang optimize off
-#else
-#pragma GCC optimize("O0")
-#endif
-{graph_header}
-TW_DEFINE_MODE;
-void* twsim::create_graph() {{ return new ::{graph}; }}
-void twsim::destroy_graph(void* graph) {{ delete static_cast<::{graph}*>(graph); }}
-TW_EXPORT void* const twsim_exports[] = {{{exports}nullptr}};
-"""
 
 
 class _Slot(ctypes.Structure):
@@ -59,7 +37,7 @@ class _Slot(ctypes.Structure):
 class Simulator:
     """One instance of the C++ class `graph`, whose kernels keep their state from run to run.
 
-    `units` are the files to compile, as one translation unit with the graph's header last. `exports` names
+    `units` are the files to compile, with the graph's header last. `exports` names
     the functions that `host` may call. `planned` lends its names and layers to the netlist and to faults.
     """
 
@@ -81,7 +59,7 @@ class Simulator:
         if sanitize and not _sanitizers_loaded():
             raise Refusal("sanitized firmware needs a process started with sanitizer_environment()")
         settings = Settings(find_compiler(), device, checked, sanitize, portable)
-        self._library = _load(_build(files, _entry(graph, units, exports), settings))
+        self._library = _load(build_library(files, graph, units, exports, settings))
         self._checked = checked
         self._threads = threads or host_cores()
         self._lock = threading.Lock()
@@ -209,49 +187,6 @@ def sanitizer_environment(compiler: Compiler | None = None) -> dict[str, str]:
 
 def _sanitizers_loaded() -> bool:
     return hasattr(ctypes.CDLL(None), "__asan_init")
-
-
-def _entry(graph: str, units: Sequence[str], exports: Sequence[str]) -> str:
-    for name in (graph, *exports):
-        if not _CXX_NAME.fullmatch(name):
-            raise Refusal(f"{name!r} is not the name of a C++ class or function")
-    for unit in units:
-        if not unit.isprintable() or '"' in unit:
-            raise Refusal(f"{unit!r} cannot be the name of a C++ source file")
-    return _ENTRY.format(
-        optimized=including(units[:-1]),
-        graph_header=including(units[-1:]),
-        graph=graph,
-        exports="".join(f"reinterpret_cast<void*>(&::{name}), " for name in exports),
-    )
-
-
-def _build(files: Mapping[str, bytes | str], entry: str, settings: Settings) -> Path:
-    def build(target: Path) -> None:
-        with step("Building the firmware for the simulator"), TemporaryDirectory(dir=target) as scratch:
-            folder = Path(scratch)
-            fill_folder(folder, {**files, ".entry.cpp": entry})
-            folders = {f"-I./{parent}" for name in files for parent in PurePosixPath(name).parents}
-            flags = [*settings.kernel_flags(), "-fvisibility=hidden", *sorted(folders)]
-
-            def compile_entry() -> Path:
-                settings.compile_kernel(flags, ".entry.cpp", ".entry.o", folder)
-                return folder / ".entry.o"
-
-            ours, *runtime = in_parallel([compile_entry, *runtime_jobs(settings, "library")])
-            link: list[str | Path] = [
-                "-shared",
-                *runtime,
-                ours,
-                "-o",
-                target / "graph.so",
-                *settings.link_flags(),
-            ]
-            settings.compiler.run([*link, *settings.strict_link_flags()], folder)
-
-    content = [part for name in sorted(files) for part in (name, files[name])]
-    key = cache.content_key([settings.key, sources_key(), entry, *content])
-    return cache.fetch("adf-library", key, build) / "graph.so"
 
 
 def _load(path: Path) -> ctypes.CDLL:
