@@ -16,6 +16,7 @@ import msgspec
 from tilewright import cache as cache_store
 from tilewright import frontends, passes, precision
 from tilewright.artifact.archive import is_artifact, read_artifact
+from tilewright.artifact.buckets import buckets_of, entry_name
 from tilewright.artifact.bundle import Artifact, SourceFacts
 from tilewright.artifact.fingerprint import fingerprint
 from tilewright.artifact.program import Program
@@ -125,6 +126,11 @@ def compile(
         if calibrate is not None or example_inputs is not None:
             raise Refusal("text generation takes no data and no example inputs", "Leave them out.")
         return _for_generation(model, options, neuron.lower_entries, dump_ir)
+    if calibrate is not None and (options.buckets or options.no_weights):
+        other = "--buckets" if options.buckets else "--no-weights"
+        raise Refusal(f"cannot be combined with {other}", "Leave one of them out.", "--calibrate")
+    if options.buckets:
+        return _in_buckets(model, options, example_inputs, neuron.lower_entries, dump_ir)
     source = read_source(model, options, example_inputs, described(calibrate, columns, header, label_column))
     # Hashing and copying weights that are too large to hold would take longer than compiling.
     if cache and dump_ir is None and not _has_parameters(source):
@@ -149,6 +155,8 @@ def read_source(
         example_inputs=example_inputs,
         outputs=options.outputs,
         fix_input=options.fix_input,
+        length=max(options.buckets, default=None),
+        no_weights=options.no_weights and not options.task,
     )
     with step("Simplifying the graph"):
         if may_loop and _keeps_loops(imported, options, calibrate is not None):
@@ -189,6 +197,38 @@ def _for_generation(
     return Artifact(options, facts, main, None, entries, text.generation)
 
 
+def _in_buckets(
+    model: object,
+    options: Options,
+    example_inputs: object,
+    lower: Callable[[Mapping[str, Graph], Options], Mapping[str, Program]],
+    dump_to: StrPath | None = None,
+) -> Artifact:
+    """The largest bucket is the main program. Padding is tried on a length that no bucket has."""
+    shorter = options.buckets[0] // 2 + 1 if options.buckets[0] > 2 else max(options.buckets) + 1
+    sources = {
+        length: read_source(model, replace(options, buckets=(length,)), example_inputs)
+        for length in (*options.buckets, shorter)
+    }
+    with step("Trying whether padding is harmless"):
+        graphs = {length: loops.unrolled(source.canonical) for length, source in sources.items()}
+        facts = buckets_of(graphs, not options.no_weights)
+    main = entry_name(options.buckets[-1])
+    assigned = {entry_name(n): _with_precision(sources[n], options).graph for n in options.buckets[:-1]}
+    entries: dict[str, Program] = {}
+
+    def lower_all(graph: Graph, _: Options) -> Program:
+        entries.update(lower({**assigned, main: graph}, options))
+        return entries.pop(main)
+
+    note = "Padding would change this model's results, so a call must have exactly a bucket's length."
+    largest = replace(
+        sources[options.buckets[-1]], notes=() if facts.may_pad or options.no_weights else (note,)
+    )
+    artifact = _translate(largest, options, lower_all, dump_to)
+    return replace(artifact, source=replace(artifact.source, buckets=facts), entries=entries)
+
+
 def _cache_type(options: Options) -> DType:
     """That in which attention multiplies."""
     if options.auto_cast == "none" or options.auto_cast_type == "tf32":
@@ -206,12 +246,13 @@ def with_new_weights(
     artifact: Artifact, model: object, example_inputs: object, calibrate: object
 ) -> Artifact:
     """The same emitted code with the weights and scales of `model`."""
-    options = artifact.options
+    options = replace(artifact.options, no_weights=False)
+    if artifact.source.buckets:
+        programs = {entry_name(options.buckets[-1]): artifact.program, **artifact.entries}
+        return _in_buckets(model, options, example_inputs, partial(neuron.rebind_entries, programs))
     if artifact.generation:
         programs = {DECODE: artifact.program, **artifact.entries}
-        changed = _for_generation(
-            model, replace(options, no_weights=False), partial(neuron.rebind_entries, programs)
-        )
+        changed = _for_generation(model, options, partial(neuron.rebind_entries, programs))
         assert changed.generation
         tokenizer = changed.generation.tokenizer or artifact.generation.tokenizer
         return replace(changed, generation=replace(changed.generation, tokenizer=tokenizer))
@@ -259,7 +300,9 @@ def _translate(
     source_bytes = sum(
         node.type.nbytes * canonical.runs(node) for node in canonical.nodes if node.is_constant
     )
-    reference = loops.unrolled(canonical) if source_bytes <= REFERENCE_BYTES else None
+    reference = (
+        loops.unrolled(canonical) if source_bytes <= REFERENCE_BYTES and not options.no_weights else None
+    )
     facts = SourceFacts(
         operations=source.imported.operations,
         rows_per_call=source.rows_per_call,

@@ -127,6 +127,8 @@ class Options:
         for name in _NOT_FOR_GENERATION if self.task else ():
             if getattr(self, name):
                 problems.add("does not apply to text generation", "Leave it out.", flag(name))
+        if self.buckets and min(self.buckets) < 2 and not self.task:
+            problems.add(f"cannot be {list(self.buckets)}", "Give lengths from 2 up.", "--buckets")
         sqnr = self.min_sqnr
         if sqnr is not None and not (isinstance(sqnr, Real) and math.isfinite(sqnr)):
             problems.add(f"cannot be {sqnr!r}", "Give a number of decibels, such as 30.", "--min-sqnr")

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from html import escape
 
+from tilewright.artifact.buckets import Buckets
 from tilewright.artifact.fingerprint import Fingerprint
 from tilewright.artifact.program import Program
 from tilewright.files import StrPath
@@ -28,6 +29,8 @@ class SourceFacts:
     """By which `check` knows a model that is too large to be kept as the reference."""
     has_loops: bool = False
     """Whether its repeats were compiled as loops. Read in that way again, its tensors get the same names."""
+    buckets: Buckets | None = None
+    """If it was compiled for several lengths. The main program takes the largest."""
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -32,11 +32,11 @@ def fingerprint(canonical: Graph, input_ranges: Mapping[str, tuple[float, float]
     """Empty if the model refuses the probe."""
     canonical = loops.unrolled(canonical)
     wanted = {name: telltales(node) for name, node in canonical.outputs.items()}
-    probe = {name: _probe(node, input_ranges.get(name)) for name, node in canonical.inputs.items()}
+    given = {name: probe(node, input_ranges.get(name)) for name, node in canonical.inputs.items()}
     try:
         values = interpreter.compute(
             (node for nodes in wanted.values() for node in nodes),
-            interpreter.bind(canonical, probe),
+            interpreter.bind(canonical, given),
             exact=True,
         )
     except Refusal:
@@ -46,7 +46,7 @@ def fingerprint(canonical: Graph, input_ranges: Mapping[str, tuple[float, float]
     }
 
 
-def _probe(port: Node, span: tuple[float, float] | None) -> Array:
+def probe(port: Node, span: tuple[float, float] | None) -> Array:
     """A quadratic residue stands in for random numbers, whose generators may change between releases."""
     prime = 65521
     places = np.arange(port.type.size) % prime

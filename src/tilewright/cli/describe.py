@@ -17,6 +17,10 @@ def overview(artifact: Artifact) -> list[tuple[str, str]]:
     precisions = ", ".join(dict.fromkeys(layer.precision for layer in summary.layers))
     rows.append(("layers", f"{len(summary.layers)} ({precisions})" if precisions else "0"))
     rows += [(usage.resource, str(usage)) for usage in summary.usage]
+    if artifact.generation:
+        rows.append(("max length", f"{artifact.generation.max_length:,} tokens"))
+    if buckets := (artifact.generation or artifact.options).buckets:
+        rows.append(("buckets", ", ".join(map(str, buckets))))
     if summary.host_ops:
         rows.append(("on the host", ", ".join(summary.host_ops)))
     return rows

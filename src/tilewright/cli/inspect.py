@@ -3,6 +3,7 @@
 import argparse
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -46,13 +47,16 @@ def _inspect_artifact(args: argparse.Namespace) -> None:
     if args.json:
         head = {"kind": "artifact", "name": artifact.name, "target": artifact.target}
         ports = {"inputs": _ports(artifact.inputs), "outputs": _ports(artifact.outputs)}
-        rest = {"options": artifact.options, "sources": list(artifact.program.sources)}
+        rest: dict[str, object] = {"options": artifact.options, "sources": list(artifact.program.sources)}
+        rest["entries"] = {name: entry.summary for name, entry in artifact.entries.items()}
+        rest["generation"] = artifact.generation and replace(artifact.generation, tokenizer=None)
         print_json(head | ports | msgspec.to_builtins(artifact.source) | msgspec.to_builtins(summary) | rest)
         return
     print_text(f"{artifact.name}, compiled for {artifact.target} at -O{artifact.options.optlevel}")
     print_table((), overview(artifact))
-    rows = [(layer.name, layer.kind, layer.precision, layer.mapping) for layer in summary.layers]
-    print_table(("name", "kind", "precision", "mapping"), rows, "Layers")
+    for name, program in {"": artifact.program, **artifact.entries}.items():
+        rows = [(layer.name, layer.kind, layer.precision, layer.mapping) for layer in program.summary.layers]
+        print_table(("name", "kind", "precision", "mapping"), rows, f"Layers of {name}" if name else "Layers")
     print_table((), [[line] for line in summary.diagram.splitlines()], "Placement")
     print_table((), [[proof] for proof in summary.proofs], "Proved")
     print_table((), [[note] for note in summary.notes], "Notes")

@@ -15,9 +15,11 @@ from tilewright import limits
 from tilewright.errors import Problems, Refusal
 from tilewright.files import open_file
 from tilewright.frontends.format import HEAD_BYTES, Format
+from tilewright.frontends.huggingface import is_hub_name
 from tilewright.frontends.ports import with_requested_ports
 from tilewright.frontends.request import Request, shape_mismatch
 from tilewright.ir import Graph, InvalidNode, ops
+from tilewright.ir.parameter import is_absent
 from tilewright.passes.rebatch import with_batch
 from tilewright.progress import step
 
@@ -37,11 +39,13 @@ def read_model(
     example_inputs: Any = None,
     outputs: Sequence[str] = (),
     fix_input: Mapping[str, Any] | None = None,
+    length: int | None = None,
+    no_weights: bool = False,
 ) -> Graph:
     """The graph of a model file, a model folder, a framework's object or an IR graph."""
     shapes = {port: tuple(shape) for port, shape in (input_shape or {}).items()}
     fixed = {port: np.asarray(value) for port, value in (fix_input or {}).items()}
-    request = Request(batch, shapes, example_inputs, outputs, fixed)
+    request = Request(batch, shapes, example_inputs, outputs, fixed, length, no_weights)
     source = Path(model) if isinstance(model, str | os.PathLike) else model
     problems = Problems()
     with step("Reading the model"), problems.collect(str(source) if isinstance(source, Path) else ""):
@@ -49,6 +53,9 @@ def read_model(
             graph = source if isinstance(source, Graph) else _format_of(source).read(source, request)
         except InvalidNode as error:
             raise Refusal(f"is not a valid model: {error}", "Export it again.") from error
+        if no_weights and not any(map(is_absent, graph.nodes)):
+            fix = "Give a Hugging Face model with no example inputs, or leave it out."
+            raise Refusal("this model cannot be read without its weights", fix, "--no-weights")
         limits.require_within(len(graph.nodes), limits.GRAPH_NODES, "nodes")
         request.require_known_ports(list(graph.inputs))
         graph = with_requested_ports(graph, request)
@@ -86,7 +93,7 @@ def _format_of(source: object) -> Format:
 
 
 def _head(path: Path) -> bytes:
-    if os.path.isdir(path):
+    if os.path.isdir(path) or is_hub_name(path):
         return b""
     with open_file(path) as stream:
         limits.require_within(os.fstat(stream.fileno()).st_size, limits.MODEL_BYTES, "bytes")

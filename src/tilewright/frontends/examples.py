@@ -1,5 +1,6 @@
 """Live models are traced on example inputs. This names their nested arguments and results as flat ports."""
 
+import copy
 import dataclasses
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -41,21 +42,26 @@ class Call:
         named = [*zip(_parameter_names(function, len(self._args)), self._args, strict=True)]
         found = [pair for name, value in [*named, *self._kwargs.items()] for pair in arrays(value, (name,))]
         self.ports = dict(zip(port_names([place for place, _ in found]), (x for _, x in found), strict=True))
+        for name, value in [*named, *self._kwargs.items()]:
+            _refuse_caches(value, name)
         if not self.ports:
             raise Refusal("there is no array among the example inputs", "Give each input as an array.")
 
     def arguments(self, values: Iterable[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """The same arguments, with these values in place of the arrays."""
+        """The same arguments, with these values in place of the arrays. Tracing may change them freely."""
         remaining = iter(values)
-        return with_arrays(self._args, remaining), with_arrays(self._kwargs, remaining)
+        args, kwargs = (with_arrays(side, remaining, _own_copy) for side in (self._args, self._kwargs))
+        return args, kwargs
 
     def shapes(self, request: Request) -> dict[str, Shape]:
-        """The examples' shapes with the user's overrides. The batch is the first input's first axis."""
+        """The examples' shapes with overrides. The first input's axes are batch and length."""
         request.require_known_ports(list(self.ports))
         shapes = {port: tuple(map(int, example.shape)) for port, example in self.ports.items()}
         traced = next((shape[:1] for shape in shapes.values() if shape), ())
         if request.batch and traced:
             shapes |= {port: (request.batch, *s[1:]) for port, s in shapes.items() if s[:1] == traced}
+        if request.length and (own := next((shape[1:2] for shape in shapes.values() if shape[1:]), ())):
+            shapes |= {port: (s[0], request.length, *s[2:]) for port, s in shapes.items() if s[1:2] == own}
         return shapes | dict(request.input_shape)
 
 
@@ -75,12 +81,14 @@ def arrays(value: Any, place: Place = ()) -> list[tuple[Place, Any]]:
     return [(where, leaf) for where, leaf in leaves(value, place) if is_array(leaf)]
 
 
-def with_arrays(value: Any, replacements: Iterator[Any]) -> Any:
+def with_arrays(
+    value: Any, replacements: Iterator[Any], other: Callable[[Any], Any] = lambda leaf: leaf
+) -> Any:
     """A copy of nested containers whose arrays are taken from `replacements`."""
     parts = _parts(value)
     if parts is None:
-        return next(replacements) if is_array(value) else value
-    new = {key: with_arrays(part, replacements) for key, part in parts.items()}
+        return next(replacements) if is_array(value) else other(value)
+    new = {key: with_arrays(part, replacements, other) for key, part in parts.items()}
     if isinstance(value, Mapping):
         return new
     if isinstance(value, tuple | list):
@@ -117,6 +125,20 @@ def summary(error: BaseException) -> str:
         error = error.__cause__
     lines = [line.strip() for line in str(error).splitlines() if line.strip()]
     return f"{type(error).__name__}: {' '.join(lines[:2])[:400]}"
+
+
+def _refuse_caches(argument: Any, name: str) -> None:
+    for _, leaf in leaves(argument):
+        if not is_array(leaf) and any(base.__name__.endswith("Cache") for base in type(leaf).__mro__):
+            what = f"is a {type(leaf).__name__}, whose contents would be frozen into the compiled model"
+            fix = "Use task='text-generation', or wrap the model so that it takes the cache as plain tensors."
+            raise Refusal(what, fix, f"example input {name!r}")
+
+
+def _own_copy(leaf: Any) -> Any:
+    """Of an object with attributes. Functions, layers and modules are code, and stay."""
+    is_data = hasattr(leaf, "__dict__") and not callable(leaf) and not inspect.ismodule(leaf)
+    return copy.deepcopy(leaf) if is_data else leaf
 
 
 def _parts(value: Any) -> Mapping[Any, Any] | None:

@@ -22,6 +22,9 @@ class Request:
     example_inputs: Any = None
     outputs: Sequence[str] = ()
     fix_input: Mapping[str, Array] = field(default_factory=dict)
+    length: int | None = None
+    """Of every dynamic axis that is not the batch."""
+    no_weights: bool = False
     has_dynamic_batch: bool = field(default=False, init=False)
     """Set by `shapes`: the reader has built the graph at the wanted batch already."""
 
@@ -54,7 +57,7 @@ class Request:
         for port, axes in declared.items():
             if port not in self.input_shape and port not in shapes:
                 with problems.collect(f"input {port!r}"):
-                    shapes[port] = _resolved(port, axes, named_sizes, batch_names, batch)
+                    shapes[port] = _resolved(port, axes, named_sizes, batch_names, batch, self.length)
         problems.refuse_if_any()
         return {port: shapes[port] for port in declared}
 
@@ -152,7 +155,12 @@ def _batch_axes(axes: Declared, batch_names: set[str]) -> list[int]:
 
 
 def _resolved(
-    port: str, axes: Declared | None, named_sizes: Mapping[str, int], batch_names: set[str], batch: int
+    port: str,
+    axes: Declared | None,
+    named_sizes: Mapping[str, int],
+    batch_names: set[str],
+    batch: int,
+    length: int | None,
 ) -> Shape:
     if axes is None:
         raise Refusal("has no shape", f"Give it with --input-shape {port}=SIZE,SIZE,...")
@@ -160,6 +168,7 @@ def _resolved(
     for place in _batch_axes(axes, batch_names):
         if not _is_fixed(sizes[place]):
             sizes[place] = batch
+    sizes = [size if _is_fixed(size) else length or size for size in sizes]
     if not all(map(_is_fixed, sizes)):
         example = ",".join(str(size) if _is_fixed(size) else "SIZE" for size in sizes)
         raise Refusal(f"has the dynamic shape {_shown(axes)}", f"Fix it with --input-shape {port}={example}.")

@@ -19,8 +19,9 @@ from tilewright.data.sources import holds_batches, open_data
 from tilewright.errors import Refusal
 from tilewright.files import Content, StrPath, write_folder
 from tilewright.hardware.profile import Profile
-from tilewright.ir import Array, TensorType
+from tilewright.ir import Array, Shape, TensorType
 from tilewright.progress import step
+from tilewright.runtime.buckets import Padding, alone
 from tilewright.runtime.executor import Executor
 from tilewright.runtime.watch import Watch
 
@@ -85,11 +86,10 @@ class Model:
 
         `data` is a dict by input name, an array, a data file, or an iterable of batches.
         """
-        with self._open(described(data, columns, header, label_column)) as calls:
-            blocks = list(self._results(calls))
+        with self._running(described(data, columns, header, label_column)) as (_, shapes, results):
+            blocks = list(results)
         return {
-            name: np.concatenate([block[name] for block in blocks]).reshape(calls.result_shape(port))
-            for name, port in self.outputs.items()
+            name: np.concatenate([x[name] for x in blocks]).reshape(shape) for name, shape in shapes.items()
         }
 
     def run_to_file(
@@ -102,10 +102,9 @@ class Model:
         label_column: Column = None,
     ) -> int:
         """As `run`, but streams the outputs to a .npz file. Gives the number of samples."""
-        with self._open(described(data, columns, header, label_column)) as calls:
-            shapes = {name: calls.result_shape(port) for name, port in self.outputs.items()}
-            write_npz(path, shapes, self._results(calls))
-        return calls.samples
+        with self._running(described(data, columns, header, label_column)) as (samples, shapes, results):
+            write_npz(path, shapes, results)
+        return samples
 
     def generate(
         self,
@@ -145,7 +144,9 @@ class Model:
         artifact, executor, _ = self._loaded
         with step("Exporting"):
             write_folder(
-                folder, _package(artifact) if artifact.entries else executor.export(), overwrite=force
+                folder,
+                _package(artifact) if artifact.entries or artifact.source.buckets else executor.export(),
+                overwrite=force,
             )
 
     def build(self, folder: StrPath, *, force: bool = False) -> list[Path]:
@@ -190,17 +191,28 @@ class Model:
     def _take(self, artifact: Artifact) -> None:
         """In one assignment, since other threads may be running the model."""
         self._loaded = artifact, make_executor(artifact, self._simulator), Watch(artifact)
+        self._in_bucket = cache(partial(_in_bucket, artifact, self._threads))
         self._generator = cache(partial(_text_generator, artifact))
 
     @contextmanager
-    def _open(self, data: object) -> Iterator[Calls]:
+    def _running(self, data: object) -> Iterator[tuple[int, dict[str, Shape], Iterator[dict[str, Array]]]]:
+        """The number of samples, the shape of each result, and their blocks."""
         if self.artifact.generation:
             raise Refusal(
                 "the artifact generates text", "Use `tilewright generate`, or `generate` in Python."
             )
         rows = self.artifact.source.rows_per_call
         with open_data(data, self.inputs, rows is not None) as found:
-            yield Calls(found, self.inputs, rows, self._loaded[2].warn)
+            padding = Padding(self.artifact, found)
+            model = self._in_bucket(padding.bucket) if padding.bucket else self
+            calls = Calls(padding.data, model.inputs, rows, self._loaded[2].warn)
+            shapes = {
+                name: padding.cut_shape(name, calls.result_shape(x)) for name, x in model.outputs.items()
+            }
+            blocks = (
+                {name: padding.cut(name, x) for name, x in block.items()} for block in model._results(calls)
+            )
+            yield calls.samples, shapes, blocks
 
     def _results(self, calls: Calls) -> Iterator[dict[str, Array]]:
         artifact, executor, watch = self._loaded
@@ -216,6 +228,10 @@ class Model:
             yield {name: calls.trim(results[name], block) for name in outputs}
 
 
+def _in_bucket(artifact: Artifact, threads: int | None, bucket: int) -> Model:
+    return Model(alone(artifact, bucket), threads)
+
+
 def _text_generator(artifact: Artifact) -> "TextGenerator":
     from tilewright.runtime.text import TextGenerator
 
@@ -225,7 +241,9 @@ def _text_generator(artifact: Artifact) -> "TextGenerator":
 def _package(artifact: Artifact) -> Mapping[str, Content]:
     from tilewright.runtime.neuron_sdk import package
 
-    return package(artifact.program, artifact.options, artifact.entries, artifact.generation)
+    return package(
+        artifact.program, artifact.options, artifact.entries, artifact.generation, artifact.source.buckets
+    )
 
 
 def _unpickle(content: bytes, threads: int | None, simulator: str | None) -> Model:

@@ -18,6 +18,7 @@ import msgspec
 import numpy as np
 
 from tilewright import records
+from tilewright.artifact.buckets import Buckets
 from tilewright.artifact.program import Program
 from tilewright.errors import Refusal
 from tilewright.files import Content
@@ -45,6 +46,7 @@ def package(
     options: Options,
     entries: Mapping[str, Program] | None = None,
     generation: Generation | None = None,
+    buckets: Buckets | None = None,
 ) -> dict[str, Content]:
     """Each further entry point is a folder. Without its weights, a model has no weights.bin."""
     store, entries = _WeightStore(), entries or {}
@@ -55,6 +57,7 @@ def package(
         **_interface(program, store, ""),
         "entries": {name: _interface(entry, store, f"{name}/") for name, entry in entries.items()},
         "generation": facts or None,
+        "buckets": buckets and {"lengths": options.buckets, **msgspec.to_builtins(buckets)},
     }
     members: dict[str, Content] = {
         **program.sources,
@@ -65,6 +68,8 @@ def package(
         members |= {f"{name}/{path}": text for path, text in {**entry.sources, "__init__.py": ""}.items()}
     if not options.no_weights:
         members["weights.bin"] = (weights[key].tobytes() for weights, key in store.distinct)
+    if buckets:
+        members["buckets.py"] = packaged("buckets.py")
     if generation:
         members["decoding.py"] = (resources.files(__package__) / "decoding.py").read_text(encoding="utf-8")
     if tokenizer:

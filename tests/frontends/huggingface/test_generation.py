@@ -1,6 +1,7 @@
 """Text generation, from a model of the transformers library to tokens from the emitted kernels."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -252,3 +253,22 @@ def test_the_exported_package_generates_from_one_copy_of_the_weights(folder, tmp
 
     tilewright.load(compiled(folder, no_weights=True)).export(tmp_path / "bare")
     assert not (tmp_path / "bare/neuron_model/weights.bin").exists()
+
+
+@pytest.mark.parametrize("kind", ["qwen2", "t5", "whisper"])
+def test_check_holds_the_logits_to_pytorchs(kind):
+    model = tiny(kind)
+    artifact = compiled(model, batch=2, buckets=() if kind == "whisper" else (8,))
+    report = tilewright.check(artifact, model)
+    assert report.passed and "logits of decode" in [finding.layer for finding in report.findings]
+    if kind == "qwen2":
+        model.model.layers[1].self_attn.v_proj.weight.data *= 1.05
+        assert len(tilewright.check(artifact, model, prompt(10)).failures) == 2
+
+
+def test_the_other_commands_take_an_artifact_that_generates(folder, cli):
+    compiled(folder, auto_cast=None).save("net.twx")
+    assert "Layers of prefill_8" in cli("inspect net.twx").out
+    assert json.loads(cli("inspect net.twx --json").out)["generation"]["max_length"] == 32
+    cli(["report", "net.twx", "--model", str(folder), "-o", "page.html"])
+    assert "Contract kept" in Path("page.html").read_text()

@@ -2,3 +2,42 @@
 
 Their own `forward` is run on tensors that hold IR nodes, which takes seconds and reads no weight.
 """
+
+from pathlib import Path
+
+from tilewright.extras import import_extra
+from tilewright.frontends import pytorch
+from tilewright.frontends.format import Format
+from tilewright.frontends.request import Request
+from tilewright.ir import Graph
+
+HUB_PREFIX = "hf:"
+
+
+def is_hub_name(path: Path) -> bool:
+    return str(path).startswith(HUB_PREFIX) and not path.exists()
+
+
+def _matches_file(path: Path, head: bytes) -> bool:
+    if path.name == "config.json":
+        return b'"model_type"' in head
+    # Keras may save a folder that has a config.json too.
+    return is_hub_name(path) or ((path / "config.json").is_file() and not (path / "metadata.json").exists())
+
+
+def _read(model: object, request: Request) -> Graph:
+    if request.example_inputs is not None and not isinstance(model, Path):
+        return pytorch.FORMAT.read(model, request)
+    import_extra("transformers", extra="transformers", purpose="Hugging Face models")
+    from tilewright.frontends.huggingface import forward
+
+    return forward.read(model, request)
+
+
+FORMAT = Format(
+    name="Hugging Face",
+    read=_read,
+    matches_file=_matches_file,
+    classes=("transformers.modeling_utils.PreTrainedModel",),
+    order=-1,
+)

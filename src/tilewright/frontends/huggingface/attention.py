@@ -33,6 +33,8 @@ class Mask:
     """What a model gets in place of a mask: the rule that would have filled it."""
 
     allows: Callable[..., Any]
+    padding: Any = None
+    """The model's `attention_mask`."""
 
     def rows(self, length: int) -> tuple[Array, Array]:
         """For some queries, the distance back to each key, and whether they may see it."""
@@ -73,7 +75,9 @@ _attend: ContextVar[Attend] = ContextVar("attend")
 
 def take_over(model: Any) -> None:
     transformers.AttentionInterface.register(_NAME, _attention_forward)
-    transformers.AttentionMaskInterface.register(_NAME, lambda mask_function, **_: Mask(mask_function))
+    transformers.AttentionMaskInterface.register(
+        _NAME, lambda mask_function, attention_mask=None, **_: Mask(mask_function, attention_mask)
+    )
     ExpertsInterface.register(_NAME, experts_forward)
     for module in model.modules():
         if isinstance(config := getattr(module, "config", None), transformers.PreTrainedConfig):

@@ -31,8 +31,8 @@ class TextModel:
 
 
 def read(source: object, options: Options, cache_type: DType) -> TextModel:
-    with torch.inference_mode(), _quiet():
-        loaded = loading.load(source, _generating_class, not options.no_weights)
+    with torch.inference_mode(), quiet():
+        loaded = loading.load(source, generating_class, not options.no_weights)
         model, batch = loaded.model, options.batch or 1
         _require_only_attention(model)
         length = _max_length(model.config, options.max_length)
@@ -73,7 +73,7 @@ def read(source: object, options: Options, cache_type: DType) -> TextModel:
     return TextModel(graphs, generation)
 
 
-def _generating_class(config: Any) -> Any:
+def generating_class(config: Any) -> Any:
     tables = (
         transformers.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING,
         transformers.MODEL_FOR_SPEECH_SEQ_2_SEQ_MAPPING,
@@ -152,7 +152,7 @@ def _tokens(value: int | Sequence[int] | None) -> tuple[int, ...]:
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
+def quiet() -> Iterator[None]:
     level = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity_error()
     try:

@@ -17,11 +17,10 @@ from transformers.initialization import no_init_weights
 
 from tilewright.errors import Problems, Refusal, listed
 from tilewright.frontends import examples
+from tilewright.frontends.huggingface import HUB_PREFIX
 from tilewright.frontends.huggingface.checkpoint import read_weights
 from tilewright.frontends.huggingface.tracing import Traced
 from tilewright.ir import Array, Builder, DType, Parameter, TensorType, weight_file
-
-HUB_PREFIX = "hf:"
 
 _TOKENIZER_FILES = ("tokenizer.json", "vocab.json", "tokenizer.model", "spiece.model")
 _SMALL_FILES = ("config.json", "generation_config.json", "*token*.json", "merges.txt", *_TOKENIZER_FILES)
@@ -44,7 +43,7 @@ def load(source: object, choose_class: Callable[[Any], Any], with_weights: bool)
         fix = "Give a model of the transformers library, its folder, or hf:ORG/NAME."
         raise Refusal(f"an object of type {type(source).__name__} is not a Hugging Face model", fix)
     folder = folder_of(os.fspath(source), with_weights)
-    config = _configuration(folder)
+    config = configuration(folder)
     model = _skeleton(choose_class(config), config)
     _fill(model, read_weights(folder, model) if with_weights else _absent(model, config.dtype), str(folder))
     if (folder / "generation_config.json").is_file():
@@ -80,7 +79,7 @@ def tokenizer_text(folder: Path) -> str | None:
         ) from error
 
 
-def _configuration(folder: Path) -> Any:
+def configuration(folder: Path) -> Any:
     path = folder / "config.json"
     if not path.is_file():
         raise Refusal(

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,12 +13,13 @@ from tilewright.data.calls import Calls
 from tilewright.data.labels import read_labels
 from tilewright.data.layout import Column, Columns, Described, described
 from tilewright.data.named import Dataset
-from tilewright.data.sources import open_dataset
+from tilewright.data.sources import holds_batches, open_dataset
 from tilewright.errors import Refusal
 from tilewright.files import StrPath
 from tilewright.ir import Array, Graph, Node
 from tilewright.ir.loops import unrolled
 from tilewright.progress import step
+from tilewright.runtime.buckets import Padding, alone
 from tilewright.runtime.check import ports
 from tilewright.runtime.check.contract import Promise
 from tilewright.runtime.check.exact import Exact
@@ -52,16 +53,51 @@ def check(
 
     With labels, in the data or in `labels`, the report also has task metrics.
     """
+    compiled = (artifact if isinstance(artifact, Model) else load(artifact)).artifact
+    data = described(data, columns, header, label_column)
+    if compiled.options.no_weights:
+        fix = "Compile without --no-weights, or fill it with `load_weights`."
+        raise Refusal("the artifact has no weights, so nothing can be compared", fix)
+    if compiled.generation:
+        from tilewright.runtime.check.text import check_generation
+
+        if labels is not None:
+            raise Refusal("does not apply to text generation", "Leave it out.", "--labels")
+        return check_generation(compiled, model, data)
+    if not compiled.entries:
+        return _check(compiled, model, example_inputs, data, labels)
+    reports = {
+        n: _check(alone(compiled, n), model, example_inputs, data, labels) for n in _buckets(compiled, data)
+    }
+    # Only the findings of the largest bucket are about the nodes of the artifact's main graph.
+    findings = tuple(
+        x if length == compiled.options.buckets[-1] else replace(x, layer=f"{x.layer} at {length}", nodes=())
+        for length, report in reports.items()
+        for x in report.findings
+    )
+    return replace(reports[max(reports)], findings=findings)
+
+
+def _buckets(compiled: Artifact, data: object) -> Sequence[int]:
+    """All without data, and otherwise the one that it runs in. Batches may be readable only once."""
+    batched, raw = bool(compiled.source.rows_per_call), data.data if isinstance(data, Described) else data
+    if data is None or holds_batches(raw, compiled.inputs, batched):
+        return compiled.options.buckets[0 if data is None else -1 :]
+    with open_dataset(data, compiled.inputs, batched) as dataset:
+        return [Padding(compiled, dataset.inputs).bucket]
+
+
+def _check(
+    compiled: Artifact, model: object, example_inputs: object, data: object, labels: object
+) -> CheckReport:
     from tilewright.compiler import read_source
 
-    compiled = (artifact if isinstance(artifact, Model) else load(artifact)).artifact
     read = partial(read_source, model, example_inputs=example_inputs, may_loop=compiled.source.has_loops)
     source = read(compiled.options)
     rows = compiled.source.rows_per_call
     if rows and source.rows_per_call == 1 != rows and not compiled.options.input_shape:
         # Another format of the model may leave open the batch that the compiled one fixed.
         source = read(replace(compiled.options, batch=rows))
-    data = described(data, columns, header, label_column)
     return compare(compiled, unrolled(source.canonical), unrolled(source.imported), data, labels)
 
 
@@ -87,7 +123,8 @@ def compare(
         # The label column is then a column of the labels' own file.
         given = replace(data, layout=replace(data.layout, label_column=None))
     with open_dataset(given, compiled.inputs, bool(rows)) as dataset:
-        calls = Calls(dataset.inputs, compiled.inputs, rows)
+        padded = Padding(compiled, dataset.inputs, max(compiled.options.buckets, default=None)).data
+        calls = Calls(padded, compiled.inputs, rows)
         if not calls.samples:
             raise Refusal("the data has no samples", "Give at least one.")
         tasks = _tasks(canonical, calls, dataset, labels, column)
