@@ -33,7 +33,7 @@ from tilewright.targets.aie.plan import (
     Plan,
     Value,
     host_key,
-    parameter_key,
+    loaded_keys,
 )
 
 _log = logging.getLogger(__name__)
@@ -107,7 +107,7 @@ class AieExecutor:
     def export(self) -> dict[str, str | bytes]:
         for fault in self._program.sources.get(FAULTS_FILE, "").splitlines():
             _log.warning("%s", fault)
-        arrays = (self._program.weights[parameter_key(port)] for port, _ in self.netlist.parameters())
+        arrays = (self._program.weights[key] for key in loaded_keys(self.netlist))
         weights = b"".join(array.tobytes() for array in arrays)
         board = board_files(self._program, self.plan, self._device)
         return {**self._program.sources, **board, WEIGHTS_FILE: weights, **self._test_vectors()}

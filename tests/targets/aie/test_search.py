@@ -11,7 +11,7 @@ from tilewright.hardware.aie.netlist import Tile
 from tilewright.ir import Builder, DType
 from tilewright.options import Options
 from tilewright.targets import aie
-from tilewright.targets.aie.plan import Plan
+from tilewright.targets.aie.plan import Plan, read_only_buffers
 from tilewright.targets.aie.search import explore
 from tilewright.targets.aie.search.pareto import figures_of
 from tilewright.targets.aie.search.space import Space
@@ -102,13 +102,17 @@ def test_more_layers_than_tiles_share_them():
     assert sum(len(layer.nodes) for layer in program.summary.layers) == 400
 
 
+def test_weights_that_the_tiles_cannot_hold_go_to_memory_tiles():
+    netlist = plan(mlp(8, 512, 512, 512, 512), max_tiles=3, optlevel=1).netlist
+    assert sum(buffer.size_bytes for buffer in read_only_buffers(netlist)) >= 3 * 512 * 512
+
+
 def test_a_model_too_big_is_told_what_would_fit():
-    text = str(refusal(mlp(8, 512, 512, 512, 512), max_tiles=12))
-    assert "--max-tiles allows 12" in text
-    assert "first 2 layers, up to fc1, would fit" in text
-    (problem,) = refusal(mlp(1, 4096, 8192, 8)).problems
+    text = str(refusal(mlp(8, 2048, 512, 512, 512), max_tiles=2))
+    assert "--max-tiles allows 2" in text
+    (problem,) = refusal(mlp(1, 8192, 8192, 8)).problems
     assert problem.where == "fc0"
-    assert "32.0 MB of weights" in problem.what
+    assert "64.0 MB of weights" in problem.what
 
 
 def test_directives_pin_a_split_and_a_place():

@@ -8,7 +8,7 @@ from tilewright.artifact.program import Program
 from tilewright.hardware.aie.devices import Device
 from tilewright.sim.adf.simulator import Simulator
 from tilewright.targets.aie.board.lanes import lane_bytes
-from tilewright.targets.aie.plan import Plan, parameter_key
+from tilewright.targets.aie.plan import Plan, parameter_key, read_only_buffers
 
 if TYPE_CHECKING:
     from tilewright.hardware.aie.timing.profile import AieProfile, Workload
@@ -29,6 +29,8 @@ def load_firmware(program: Program, plan: Plan, device: Device, *, checked: bool
     )
     for port, _ in plan.netlist.parameters():
         simulator.update(port, program.weights[parameter_key(port)])
+    for buffer in read_only_buffers(plan.netlist):
+        simulator.update(buffer.name, program.weights[buffer.name])
     return simulator
 
 

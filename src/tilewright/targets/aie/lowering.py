@@ -13,7 +13,6 @@ from tilewright.options import Options
 from tilewright.targets.aie.allocation.design import Design
 from tilewright.targets.aie.costs.pipeline import Estimate
 from tilewright.targets.aie.emit.program import program_of
-from tilewright.targets.aie.families.rewrites import legalize
 from tilewright.targets.aie.firmware import load_firmware, time_firmware
 from tilewright.targets.aie.plan import Plan
 from tilewright.targets.aie.search.explore import RELEASE, find_design
@@ -25,7 +24,7 @@ _log = logging.getLogger(__name__)
 def lower(graph: Graph, options: Options) -> Program:
     device = device_named(options.target)
     timer = _simulated if options.optlevel == 3 else None
-    return program_of(find_design(legalize(graph), options, device, timer))
+    return program_of(find_design(graph, options, device, timer))
 
 
 def _simulated(design: Design) -> Estimate:
@@ -40,7 +39,7 @@ def rebind(program: Program, graph: Graph, options: Options) -> Program:
     plan, device = Plan.from_json(program.plan), device_named(options.target)
     if plan.decisions and plan.decisions.release == RELEASE:
         tiles = [kernel.tile for kernel in plan.netlist.kernels if kernel.tile]
-        if (design := repeat_design(legalize(graph), options, device, plan.decisions, tiles)) is None:
+        if (design := repeat_design(graph, options, device, plan.decisions, tiles)) is None:
             raise _needs_other_firmware("its layers differ in number, shape or type")
         fresh = program_of(design)
         fresh = replace(fresh, summary=replace(fresh.summary, notes=program.summary.notes))

@@ -8,7 +8,7 @@ import msgspec
 
 from tilewright import records
 from tilewright.errors import Refusal
-from tilewright.hardware.aie.netlist import Endpoint, Netlist
+from tilewright.hardware.aie.netlist import Endpoint, Netlist, SharedBuffer
 from tilewright.targets.aie.model.access import AccessPattern
 from tilewright.targets.aie.model.decisions import Decisions
 from tilewright.targets.aie.model.replay import Replay
@@ -19,7 +19,7 @@ TEST_CALLS = 4
 FAULTS_FILE = "KNOWN_FAULTS.txt"
 """Among the sources of an older artifact: what its upgrade could not mend, one fault to a line."""
 WEIGHTS_FILE = "data/weights.bin"
-"""Every run-time parameter's bytes, one after another in the order of the graph's `parameters`."""
+"""The bytes of the graph's `parameters` and then of its `weights`, one after another."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +73,17 @@ class Plan:
 def parameter_key(port: Endpoint) -> str:
     """The name of a run-time parameter's array among the weights."""
     return f"{port.node}.in[{port.port}]"
+
+
+def read_only_buffers(netlist: Netlist) -> list[SharedBuffer]:
+    """Those in memory tiles that hold weights. Each one's name is also its array's among the weights."""
+    return [buffer for buffer in netlist.shared_buffers if not buffer.inputs]
+
+
+def loaded_keys(netlist: Netlist) -> list[str]:
+    """The arrays that the host writes to the graph, in the order of WEIGHTS_FILE."""
+    parameters = (parameter_key(port) for port, _ in netlist.parameters())
+    return [*parameters, *(buffer.name for buffer in read_only_buffers(netlist))]
 
 
 def host_key(position: int) -> str:

@@ -1,9 +1,9 @@
 """A whole design, and its netlist."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import count, pairwise
 
 from tilewright.counting import round_up
 from tilewright.hardware.aie import netlist as adf
@@ -23,12 +23,15 @@ from tilewright.targets.aie.model.layer import (
     CascadeIn,
     CascadeOut,
     Constant,
+    Layer,
     Read,
     Scratch,
+    Streamed,
     Write,
 )
 from tilewright.targets.aie.model.text import identifier
 from tilewright.targets.aie.placement.floorplan import Floorplan
+from tilewright.targets.aie.routing.fifos import Fifo
 from tilewright.targets.aie.routing.hop import Stream
 from tilewright.targets.aie.routing.wiring import Instance, Wiring
 
@@ -55,13 +58,16 @@ class Design:
 
 def in_memory(wiring: Wiring, tiles: Mapping[str, Tile]) -> dict[Endpoint, tuple[Endpoint, Tile]]:
     """The kernel inputs that are their writer's own buffer, each with that writer and the buffer's tile."""
-    uses = Counter(_writers(wiring))
+    uses = Counter(writer for route in wiring.routes.values() for writer in route.writers)
     uses.update(stream for value in wiring.parts.results for stream in wiring.written[value])
     layer_of = {kernel.name: kernel.layer for kernel in wiring.kernels()}
     found = {}
-    for route in wiring.routes.values():
+    for key, route in wiring.routes.items():
         for writer, reader in route.direct:
-            if writer.source and uses[writer] == 1 and len(reader.sinks) == 1:
+            is_alone = (
+                uses[writer] == 1 and len(reader.sinks) == 1 and writer not in wiring.fifos.get(key, ())
+            )
+            if writer.source and is_alone and reader.transfers == writer.firings:
                 ends = writer.source.node, reader.sinks[0].node
                 ours, theirs = (tiles[name] for name in ends)
                 homes = [tile for tile in (theirs, ours) if ours.reaches(tile) and theirs.reaches(tile)]
@@ -84,11 +90,15 @@ def finish(wiring: Wiring, floorplan: Floorplan, estimate: Estimate) -> Design:
     return Design(wiring, floorplan, estimate, netlist, types, tuple(streams.sent), tuple(streams.received))
 
 
-def _writers(wiring: Wiring) -> Iterator[Stream]:
-    """The writing end of every link."""
-    for route in wiring.routes.values():
-        yield from (writer for writer, _ in route.direct)
-        yield from (port.stream for buffer in route.buffers for port in buffer.writers)
+def streamed_constants(wiring: Wiring) -> dict[str, tuple[Streamed, list[Endpoint]]]:
+    """By the name of the buffer in a memory tile, with the ports that it feeds."""
+    found: dict[Hashable, tuple[Streamed, list[Endpoint]]] = {}
+    for instance in wiring.kernels():
+        for port, item in enumerate(instance.inputs):
+            if isinstance(item, Streamed):
+                _, sinks = found.setdefault((instance.layer, item.key), (item, []))
+                sinks.append(Endpoint(instance.name, port))
+    return {f"weights[{n}]": each for n, each in enumerate(found.values())}
 
 
 def _cascades(wiring: Wiring) -> Iterator[Link]:
@@ -110,15 +120,20 @@ class _Streams:
         self.sent: list[HostStream] = []
         self.received: list[HostStream] = []
         self._sources: dict[Stream, Endpoint] = {}
-        parts = wiring.parts
+        parts, layer_of = wiring.parts, {kernel.name: kernel.layer for kernel in wiring.kernels()}
         for (position, operand), route in wiring.routes.items():
             layer = parts.layers[position]
+            stem = f"{identifier(position, layer.name)}_in{operand}"
+            delayed = self._fifos(stem, layer, operand, wiring.fifos.get((position, operand), {}))
             for writer, reader in route.direct:
-                self.links += [Link(self._source(writer), sink) for sink in reader.sinks]
+                self.links += [
+                    Link(delayed.get(writer) or self._source(writer), sink) for sink in reader.sinks
+                ]
             for n, buffer in enumerate(route.buffers):
-                name = f"{identifier(position, layer.name)}_in{operand}[{n}]"
+                name = f"{stem}[{n}]"
                 for index, port in enumerate(buffer.writers):
-                    self.links.append(Link(self._source(port.stream), Endpoint(name, index)))
+                    source = delayed.get(port.stream) or self._source(port.stream)
+                    self.links.append(Link(source, Endpoint(name, index)))
                 for index, port in enumerate(buffer.readers):
                     self._sources[port.stream] = Endpoint(name, index)
                     self.links += [Link(Endpoint(name, index), sink) for sink in port.stream.sinks]
@@ -138,6 +153,12 @@ class _Streams:
                         layer=layer.name,
                     )
                 )
+        for name, (item, sinks) in streamed_constants(wiring).items():
+            size, layer = item.block_bytes * item.blocks, parts.layers[layer_of[sinks[0].node]]
+            self.buffers.append(
+                adf.SharedBuffer(name, "int8", (size,), (), (adf.Access(),), 1, item.passes, layer=layer.name)
+            )
+            self.links += [Link(Endpoint(name), sink) for sink in sinks]
         for value in parts.results:
             for stream in wiring.written[value]:
                 self._to_host(self._source(stream), HostStream(value, stream.pattern))
@@ -146,6 +167,25 @@ class _Streams:
         for stream in (*(s for streams in wiring.written.values() for s in streams), *self._sources):
             if (source := self._source(stream)) not in connected:
                 self._to_host(source, HostStream(None, stream.pattern))
+
+    def _fifos(
+        self, stem: str, layer: Layer, operand: int, fifos: Mapping[Stream, Sequence[Fifo]]
+    ) -> dict[Stream, Endpoint]:
+        """Where each stream comes out of its FIFOs."""
+        dtype, ends, names = layer.inputs[operand].dtype, {}, (f"{stem}_fifo[{n}]" for n in count())
+        for stream, rings in fifos.items():
+            ends[stream] = self._source(stream)
+            for (size, blocks), name in zip(rings, names, strict=False):
+                elements, port = size // dtype.itemsize, (adf.Access(),)
+                fills = stream.pattern.volume // elements
+                self.buffers.append(
+                    adf.SharedBuffer(
+                        name, C_TYPES[dtype], (elements,), port, port, blocks, fills, layer=layer.name
+                    )
+                )
+                self.links.append(Link(ends[stream], Endpoint(name)))
+                ends[stream] = Endpoint(name)
+        return ends
 
     def _source(self, stream: Stream) -> Endpoint:
         if stream.host_value and stream not in self._sources:
@@ -189,7 +229,7 @@ class _Kernels:
                     wanted[tile].append(
                         ((end, False), Request(item.elements * item.dtype.itemsize, item.duty))
                     )
-                elif isinstance(item, Read):
+                elif isinstance(item, Read | Streamed):
                     source, home = shared.get(end, (None, tile))
                     count = 1 if source and tiles[source.node] == tile else halves
                     wanted[home] += [((end, False), each) for each in self._halves(instance, item, count)]
@@ -224,13 +264,14 @@ class _Kernels:
             layer=self._wiring.parts.layers[instance.layer].name,
         )
 
-    def _halves(self, instance: Instance, item: Read | Write, count: int) -> list[Request]:
+    def _halves(self, instance: Instance, item: Read | Write | Streamed, count: int) -> list[Request]:
         device = self._wiring.device
         size, period = (
             self._port(instance, item).size_bytes,
             self._wiring.splits[instance.layer].period(device),
         )
-        duty = max(size / device.load_bytes / period, item.duty if isinstance(item, Read) else 0)
+        busy = item.duty if isinstance(item, Read) else float(isinstance(item, Streamed))
+        duty = max(size / device.load_bytes / period, busy)
         dma_duty = size / DMA_ACCESS_BYTES / period
         return [
             Request(size, duty, half if count > 1 else None, dma_duty * (count > 1)) for half in range(count)
@@ -255,14 +296,16 @@ class _Kernels:
     def _port(
         self,
         instance: Instance,
-        item: Read | Write | Constant | CascadeIn | CascadeOut,
+        item: Read | Write | Constant | Streamed | CascadeIn | CascadeOut,
         places: tuple[Location, ...] = (),
     ) -> Port:
         if isinstance(item, CascadeIn | CascadeOut):
             return Port(PortKind.CASCADE, item.tag)
         if isinstance(item, Constant):
             return Port(PortKind.PARAMETER, C_TYPES[item.dtype], item.elements, 1, True, places)
-        layer = self._wiring.parts.layers[instance.layer]
+        if isinstance(item, Streamed):
+            return Port(PortKind.BUFFER, "int8", item.block_bytes, len(places), locations=places)
+        layer, uses = self._wiring.parts.layers[instance.layer], item.uses if isinstance(item, Read) else 0
         dtype: DType = item.value.dtype if isinstance(item, Read) else layer.output.dtype
-        elements = item.pattern.volume // self._wiring.splits[instance.layer].firings
-        return Port(PortKind.BUFFER, C_TYPES[dtype], elements, len(places), locations=places)
+        elements = item.pattern.volume // (uses or self._wiring.splits[instance.layer].firings)
+        return Port(PortKind.BUFFER, C_TYPES[dtype], elements, len(places), bool(uses), places, uses=uses)

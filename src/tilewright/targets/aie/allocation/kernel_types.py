@@ -4,7 +4,7 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 
 from tilewright.ir import DType
-from tilewright.targets.aie.model.layer import Argument, Constant, Firing, Read, Scratch, Write
+from tilewright.targets.aie.model.layer import Argument, Constant, Firing, Read, Scratch, Streamed, Write
 from tilewright.targets.aie.routing.fusion import FusedKernel, Step
 from tilewright.targets.aie.routing.wiring import Wiring
 
@@ -48,7 +48,9 @@ def kernel_types(wiring: Wiring) -> Mapping[str, KernelType]:
 def _signature(argument: Argument, result: DType, firings: int) -> Hashable:
     match argument:
         case Read(value):
-            return "read", value.dtype
+            return "read", value.dtype, bool(argument.uses)
+        case Streamed(name):
+            return "streamed", name
         case Write():
             return "write", result
         case Constant(name, dtype, elements) | Scratch(name, dtype, elements):

@@ -13,7 +13,7 @@ from tilewright.targets.aie.board.movers import Mover, hls_files, movers_of
 from tilewright.targets.aie.board.packaging import makefile
 from tilewright.targets.aie.model.replay import Replay
 from tilewright.targets.aie.model.text import indented, quoted
-from tilewright.targets.aie.plan import Plan, host_key
+from tilewright.targets.aie.plan import Plan, host_key, loaded_keys, read_only_buffers
 
 _BEAT_BYTES = 16
 _CONSTANT_ALIGNMENT = 16
@@ -67,9 +67,9 @@ const std::vector<Unit> kDrainers = {{
 
 // XRT takes a parameter's size from its type.
 template <size_t Bytes>
-void write(xrt::graph& graph, const char*& weights, int first, int count) {{
+void write(xrt::graph& graph, const char*& weights, const char* member, int first, int count) {{
     for (int n = first; n < first + count; ++n, weights += Bytes) {{
-        const std::string port = std::string(kGraph) + ".parameters[" + std::to_string(n) + "]";
+        const std::string port = std::string(kGraph) + "." + member + "[" + std::to_string(n) + "]";
         graph.update(port, *reinterpret_cast<const char (*)[Bytes]>(weights));
     }}
 }}
@@ -120,7 +120,7 @@ def _header(
 
     *offsets, constant_bytes = accumulate(map(len, constants), initial=0)
     return _HEADER.format(
-        weight_bytes=sum(port.size_bytes for _, port in plan.netlist.parameters()),
+        weight_bytes=sum(program.weights[key].nbytes for key in loaded_keys(plan.netlist)),
         constant_bytes=constant_bytes,
         constant_offsets=", ".join(map(str, offsets)),
         stream_bytes=sum(sizes.values()),
@@ -152,5 +152,7 @@ def _parameter_writes(netlist: Netlist) -> Iterator[str]:
     first = 0
     for size, run in groupby(port.size_bytes for _, port in netlist.parameters()):
         count = len(list(run))
-        yield f"write<{size}>(graph, weights, {first}, {count});"
+        yield f'write<{size}>(graph, weights, "parameters", {first}, {count});'
         first += count
+    for n, buffer in enumerate(read_only_buffers(netlist)):
+        yield f'write<{buffer.size_bytes}>(graph, weights, "weights", {n}, 1);'

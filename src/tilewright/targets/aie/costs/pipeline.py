@@ -32,8 +32,7 @@ def fill_cycles(split: Split) -> int:
 def estimate(wiring: Wiring, groups: Sequence[Sequence[int]], in_memory: Collection[Endpoint]) -> Estimate:
     """`groups` are layers that share a tile. `in_memory` are kernel inputs that no DMA fills."""
     parts, device = wiring.parts, wiring.device
-    busy = [split.period(device) * split.firings for split in wiring.splits]
-    interval: float = max(sum(busy[layer] for layer in group) for group in groups)
+    interval = max(tile_interval(wiring, groups), route_interval(wiring))
     first: list[float] = []
     last: list[float] = []
     held = {}
@@ -64,9 +63,6 @@ def estimate(wiring: Wiring, groups: Sequence[Sequence[int]], in_memory: Collect
             waiting = (finish - begin) * max(firings / min(chunks) - 1, 0) / max(firings - 1, 1)
             starts.append(begin + waiting + delay)
             ends.append(finish + delay + (split.firings / min(chunks) - 1) * period)
-            interval = max(interval, *slabs)
-            if any(buffer.halves == 1 for buffer in route.buffers):
-                interval = max(interval, busy[layer] + max(out * firings, *slabs))
         first.append(max(starts) + fill_cycles(split))
         last.append(max(first[-1] + (split.firings - 1) * period, max(ends) + fill_cycles(split)))
         for operand, begin in begins.items():
@@ -77,6 +73,25 @@ def estimate(wiring: Wiring, groups: Sequence[Sequence[int]], in_memory: Collect
         for value in parts.results
     )
     return Estimate(round(interval), round(latency + STREAM_CYCLES / 2), held)
+
+
+def tile_interval(wiring: Wiring, groups: Sequence[Sequence[int]]) -> int:
+    """The cycles of a call on the busiest tile."""
+    busy = [split.period(wiring.device) * split.firings for split in wiring.splits]
+    return max(sum(busy[layer] for layer in group) for group in groups)
+
+
+def route_interval(wiring: Wiring) -> float:
+    """The cycles of a call on the slowest route. With a single buffer, filling and reading take turns."""
+    parts, device, found = wiring.parts, wiring.device, [0.0]
+    for (layer, operand), route in wiring.routes.items():
+        source, split = parts.sources[layer][operand], wiring.splits[layer]
+        found += (slabs := _slab_cycles(route, source.value.dtype.itemsize / device.stream_bytes))
+        if any(buffer.halves == 1 for buffer in route.buffers):
+            makers = (wiring.splits[parts.maker[node]] for node in source.producers())
+            filling = (max(each.writes) * each.firings / device.stream_bytes for each in makers)
+            found.append(split.period(device) * split.firings + max([*filling, *slabs]))
+    return max(found)
 
 
 def calls_held(route: Route) -> int:

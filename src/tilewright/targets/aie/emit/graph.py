@@ -7,6 +7,7 @@ from itertools import groupby
 from tilewright.hardware.aie.netlist import Endpoint, Kernel, Netlist, Port, PortKind, SharedBuffer
 from tilewright.hardware.aie.tiling import Tiling
 from tilewright.targets.aie.model.text import indented
+from tilewright.targets.aie.plan import read_only_buffers
 
 GRAPH_CLASS = "Model"
 
@@ -73,9 +74,13 @@ def graph_header(netlist: Netlist, title: str, comments: Mapping[str, str]) -> s
         f"adf::output_plio outputs[{len(netlist.output_plios)}];",
         *([f"adf::input_port parameters[{len(parameters)}];"] if parameters else []),
     ]
+    if weights := read_only_buffers(netlist):
+        ports.append(f"adf::shared_buffer<int8> weights[{len(weights)}];")
     members = Counter(f"adf::kernel {_stem(kernel.name)}" for kernel in netlist.kernels)
     members += Counter(
-        f"adf::shared_buffer<{each.dtype}> {_stem(each.name)}" for each in netlist.shared_buffers
+        f"adf::shared_buffer<{each.dtype}> {_stem(each.name)}"
+        for each in netlist.shared_buffers
+        if each.inputs
     )
     lines = [
         f"// {title}. One iteration of the graph is one call of the model.",
@@ -115,6 +120,8 @@ def _kernel(kernel: Kernel, parameters: Mapping[Endpoint, int]) -> Iterator[str]
             elif port.kind is PortKind.BUFFER:
                 helper = "single" if port.buffers == 1 else "ping_pong"
                 yield f"{helper}({name}.{side}[{n}], {port.elements}, {_addresses(port)});"
+                if port.uses:
+                    yield f"adf::async_repetition({name}.{side}[{n}]) = {port.uses};"
 
 
 def _addresses(port: Port) -> str:
@@ -132,9 +139,9 @@ def _shared_buffer(buffer: SharedBuffer) -> Iterator[str]:
         ("read_access", "out", buffer.outputs),
     ):
         for n, port in enumerate(ports):
-            (tiling,) = port.tilings
-            yield f"adf::{access}({name}.{side}[{n}]) = adf::tiling({{"
-            yield from indented(_tiling(tiling))
+            for tiling in port.tilings:
+                yield f"adf::{access}({name}.{side}[{n}]) = adf::tiling({{"
+                yield from indented(_tiling(tiling))
 
 
 def _tiling(tiling: Tiling) -> list[str]:

@@ -16,6 +16,7 @@ from tilewright.targets.aie.model.layer import (
     Firing,
     Read,
     Scratch,
+    Streamed,
     TemplateArgument,
     TypeName,
     Write,
@@ -52,6 +53,12 @@ def _interface(kind: KernelType) -> tuple[list[str], list[str], list[str]]:
     ports, arguments, members = [], [], []
     for n, argument in enumerate(kind.arguments):
         match argument:
+            case Read(value) if argument.uses:
+                ports.append(f"adf::input_async_buffer<{C_TYPES[value.dtype]}>& in{n}")
+                arguments.append(f"in{n}")
+            case Streamed(name):
+                ports.append(f"adf::input_buffer<int8>& {name}")
+                arguments.append(f"{name}.data()")
             case Read(value):
                 ports.append(f"adf::input_buffer<{C_TYPES[value.dtype]}>& in{n}")
                 arguments.append(f"in{n}.data()")

@@ -3,7 +3,7 @@
 from tilewright.artifact.program import Program
 from tilewright.counting import round_up
 from tilewright.hardware.aie.netlist import Endpoint
-from tilewright.targets.aie.allocation.design import Design
+from tilewright.targets.aie.allocation.design import Design, streamed_constants
 from tilewright.targets.aie.emit.graph import GRAPH_CLASS
 from tilewright.targets.aie.emit.project import project_sources
 from tilewright.targets.aie.emit.summary import summarize
@@ -24,6 +24,7 @@ def program_of(design: Design) -> Program:
         for port, item in enumerate(instance.inputs):
             if isinstance(item, Constant):
                 weights[parameter_key(Endpoint(instance.name, port))] = packed(item)
+    weights |= {name: item.pack() for name, (item, _) in streamed_constants(wiring).items()}
     units = (
         *(path for path in sources if path.startswith("src/") and path.endswith(".cpp")),
         "host/stages.h",

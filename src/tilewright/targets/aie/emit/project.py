@@ -10,7 +10,7 @@ from tilewright.targets.aie.emit.graph import GRAPH_CLASS, graph_header
 from tilewright.targets.aie.emit.kernels import kernel_files
 from tilewright.targets.aie.emit.summary import mapping_in_words
 from tilewright.targets.aie.model.text import identifier, indented, quoted
-from tilewright.targets.aie.plan import TEST_CALLS, WEIGHTS_FILE
+from tilewright.targets.aie.plan import TEST_CALLS, WEIGHTS_FILE, read_only_buffers
 
 _APP = """\
 // The graph, and the program that drives it under x86simulator and aiesimulator.
@@ -22,13 +22,13 @@ _APP = """\
 #include <cstdio>
 #include <vector>
 
-// Reads the arrays of `count` run-time parameters from the file, and writes them to the graph.
-template <class T>
-static bool load(std::FILE* file, int first, int count, size_t elements) {{
+// Reads the arrays of `count` ports or buffers from the file, and writes them to the graph.
+template <class T, class Port>
+static bool load(std::FILE* file, Port* ports, int first, int count, size_t elements) {{
     std::vector<T> values(elements);
     for (int n = first; n < first + count; ++n) {{
         if (std::fread(values.data(), sizeof(T), elements, file) != elements) return false;
-        model.update(model.parameters[n], values.data(), elements);
+        model.update(ports[n], values.data(), elements);
     }}
     return true;
 }}
@@ -118,7 +118,7 @@ not been through Vitis or on a device.
 | `src/graph.h` | the kernels with their tiles and addresses, the memory-tile buffers, and the links |
 | `src/kernels.h`, `src/kernels/` | the kernel classes, and the function templates that they call |
 | `host/stages.h` | the host's code, which converts the model's ports and packs them into streams |
-| `{weights}` | every run-time parameter, in the order of the graph's `parameters` |
+| `{weights}` | the arrays of the graph's `parameters` and then of its `weights` |
 | `data/in*.txt`, `data/expected/` | test vectors, and the output of Tilewright's simulator for them |
 
 With Vitis 2026.1 on the path:
@@ -175,7 +175,12 @@ def _app(netlist: Netlist) -> str:
         else:
             runs.append((port.dtype, n, 1, port.elements))
     loads = [
-        f"loaded = loaded && load<{dtype}>(file, {n}, {count}, {size});" for dtype, n, count, size in runs
+        f"loaded = loaded && load<{dtype}>(file, model.parameters, {n}, {count}, {size});"
+        for dtype, n, count, size in runs
+    ]
+    loads += [
+        f"loaded = loaded && load<int8>(file, model.weights, {n}, 1, {buffer.elements});"
+        for n, buffer in enumerate(read_only_buffers(netlist))
     ]
     template = _APP if runs else _APP_WITHOUT_PARAMETERS
     return template.format(

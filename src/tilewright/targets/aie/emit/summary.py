@@ -79,7 +79,10 @@ def mapping_in_words(design: Design, layer: int) -> str:
     for operand, source in enumerate(wiring.parts.sources[layer]):
         count = len(wiring.routes[layer, operand].buffers)
         through = f"{count} memory-tile buffers" if count > 1 else "a memory tile"
+        through = "a FIFO" if (layer, operand) in wiring.fifos and not count else through
+        count += (layer, operand) in wiring.fifos
         ways.append(through if count else "the host" if source.on_host else "a direct link")
+    ways += ["weights from memory tiles"] * bool(split.streamed)
     corner = design.floorplan.tiles[wiring.instances[layer][0].name]
     return f"{tiles} {corner}{f' ({shape})' if shape else ''}, fed by {' and '.join(dict.fromkeys(ways))}"
 

@@ -6,6 +6,7 @@ from tilewright.targets.aie.families.conv import layer as conv
 from tilewright.targets.aie.families.dense import gemm
 from tilewright.targets.aie.families.dense import layer as dense
 from tilewright.targets.aie.families.elementwise import layer as elementwise
+from tilewright.targets.aie.families.lines import layer as lines
 from tilewright.targets.aie.families.matmul import layer as matmul
 from tilewright.targets.aie.families.norm import layer as norm
 from tilewright.targets.aie.families.pool import layer as pool
@@ -30,9 +31,11 @@ FAMILIES: tuple[Family, ...] = (
     transpose,
     views,
 )
+LINE_BUFFERED: Family = lines
+"""In a line-buffered mapping, this family is asked first, and has no rivals."""
 
 
 def header_text(name: str) -> str:
     """A C++ header of a family or of `common/`. In an emitted project they share one folder."""
-    own = files(__package__) / name.removesuffix(".h") / name
-    return (own if own.is_file() else files(__package__) / "common" / name).read_text("utf-8")
+    folders = (folder for folder in files(__package__).iterdir() if folder.is_dir())
+    return next(folder / name for folder in folders if (folder / name).is_file()).read_text("utf-8")

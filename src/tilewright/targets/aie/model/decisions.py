@@ -9,6 +9,7 @@ class Decisions:
 
     release: str
     """The numbers below mean nothing to another release."""
+    line_buffered: bool = False
     halved: tuple[tuple[int, ...], ...]
     """The Concats that were cut in two, in each round of that."""
     copied: tuple[int, ...]

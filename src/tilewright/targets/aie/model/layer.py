@@ -9,6 +9,9 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
+import numpy as np
+from numpy.typing import NDArray
+
 from tilewright.counting import ceil_div
 from tilewright.hardware.aie.devices import Device
 from tilewright.ir import Array, DType, Graph, Node, Op
@@ -76,6 +79,10 @@ class Read:
     pattern: AccessPattern
     duty: float = 0.7
     """The share of the cycles in which the kernel loads from it, which guides the choice of memory banks."""
+    uses: int = 0
+    """If not 0, the kernel is passed the port, and itself acquires so many buffers in a call."""
+    bursts: int = 0
+    """If not 0, it takes those buffers in so many bursts, and each must be waiting for it."""
 
 
 @dataclass(frozen=True)
@@ -100,6 +107,20 @@ class Constant:
     """As for a Read."""
     apart: bool = False
     """Whether it is loaded together with the kernel's first constant, and so needs another bank."""
+
+
+@dataclass(frozen=True)
+class Streamed:
+    """Bytes that stay in a memory tile, which sends one block for each firing: `const int8*`."""
+
+    name: str
+    block_bytes: int
+    blocks: int
+    passes: int
+    """Over all the blocks, in a call."""
+    key: Hashable
+    """Kernels of a layer with the same key share the bytes and the stream."""
+    pack: Callable[[], Array] = field(compare=False)
 
 
 @dataclass(frozen=True)
@@ -130,7 +151,7 @@ class Firing:
     """Which firing of the call this is, from 0: `unsigned`."""
 
 
-Argument = Read | Write | Constant | Scratch | CascadeIn | CascadeOut | Firing | None
+Argument = Read | Write | Constant | Streamed | Scratch | CascadeIn | CascadeOut | Firing | None
 """None passes `nullptr`, so that one function can serve every position in a cascade."""
 
 
@@ -176,6 +197,8 @@ class Split:
     """The bytes of each output buffer."""
     resident: int = 0
     """The bytes of constants and scratch arrays."""
+    streamed: int = 0
+    """The bytes of constants that a memory tile holds for it."""
     buffers: int = 2
     """With 1 the buffers take half the room, and transfers no longer overlap the work."""
     code: int = 2500
@@ -224,6 +247,8 @@ class Layer(ABC):
     """The file in `families/` that defines the kernels' functions."""
     replays_inputs = False
     """Whether the PL's movers, and not memory tiles, repeat what it reads from the host more than once."""
+    is_line_buffered = False
+    """Whether it reads rows as they come, in buffers of any size, and has FIFOs align its operands."""
 
     def __init__(self, nodes: Iterable[Node], inputs: Iterable[Node], device: Device) -> None:
         self.nodes = tuple(nodes)
@@ -256,6 +281,10 @@ class Layer(ABC):
     @abstractmethod
     def work(self, split: Split) -> Work:
         """Of the slowest kernel. What each kind of work really costs is fitted to the tracer."""
+
+    def progress(self, split: Split) -> NDArray[np.float64]:
+        """The share of a call's inputs that each firing needs to have arrived."""
+        return np.arange(1, split.firings + 1) / split.firings
 
     @abstractmethod
     def kernel(self, split: Split, copy: int, chain: int, position: int) -> Kernel:

@@ -8,7 +8,8 @@ from functools import cached_property
 from tilewright.errors import Problem, Problems
 from tilewright.hardware.aie.devices import Device
 from tilewright.ir import Graph, Node, op_name, ops
-from tilewright.targets.aie.families import FAMILIES
+from tilewright.targets.aie.families import FAMILIES, LINE_BUFFERED
+from tilewright.targets.aie.families.lines.layer import is_upsampling
 from tilewright.targets.aie.families.rewrites.views import only_moves
 from tilewright.targets.aie.host.stages import is_port_conversion, runs_on_host
 from tilewright.targets.aie.model.layer import Layer
@@ -80,6 +81,14 @@ class Partition:
         found = (self.maker[node] for source in self.sources[layer] for node in source.producers())
         return sorted(set(found))
 
+    @cached_property
+    def is_line_buffered(self) -> bool:
+        return any(layer.is_line_buffered for layer in self.layers)
+
+    def holds_calls(self, layer: int) -> bool:
+        """Whether each route into the layer must hold a whole call, so that no branch can block another."""
+        return self.is_join(layer) and not self.layers[layer].is_line_buffered
+
     def is_join(self, layer: int) -> bool:
         """Whether the layer waits for several operands from the array, which may arrive far apart."""
         return sum(not source.on_host for source in self.sources[layer]) > 1
@@ -95,7 +104,9 @@ class Partition:
         return Source(value, base, tuple(views), parts)
 
 
-def partition(graph: Graph, device: Device, copied: Collection[Node] = ()) -> Partition:
+def partition(
+    graph: Graph, device: Device, copied: Collection[Node] = (), *, line_buffered: bool = False
+) -> Partition:
     """The views in `copied` get kernels, since no DMA can do them. One refusal lists all that cannot run."""
     problems = Problems()
     port_tail: set[Node] = set()
@@ -121,8 +132,13 @@ def partition(graph: Graph, device: Device, copied: Collection[Node] = ()) -> Pa
             before.add(node)
         elif node in port_tail or after.intersection(node.inputs):
             after.add(node)
-        elif node in copied or node in on_array or not is_view(node):
-            offers, reasons = _claims(node, graph, device)
+        elif (
+            node in copied
+            or node in on_array
+            or not is_view(node)
+            or (line_buffered and is_upsampling(node, graph, device))
+        ):
+            offers, reasons = _claims(node, graph, device, line_buffered)
             if offers:
                 layer, *others = offers
                 layers.append(layer)
@@ -144,12 +160,17 @@ def partition(graph: Graph, device: Device, copied: Collection[Node] = ()) -> Pa
     return Partition(graph, tuple(layers), frozenset(before), rivals)
 
 
-def _claims(node: Node, graph: Graph, device: Device) -> tuple[list[Layer], list[Problem]]:
+def _claims(
+    node: Node, graph: Graph, device: Device, line_buffered: bool
+) -> tuple[list[Layer], list[Problem]]:
     """The layers that start at a node, in the order of `FAMILIES`, and why other families have none."""
-    reasons, offers = Problems(), []
+    reasons = Problems()
+    offers: list[Layer | None] = []
     if not all(value.type.size for value in (node, *node.inputs)):
         return [], [Problem("has a tensor with no elements", "Remove it from the model.", node.layer)]
-    for family in FAMILIES:
+    for family in (LINE_BUFFERED, *FAMILIES) if line_buffered else FAMILIES:
+        if any(layer and layer.is_line_buffered for layer in offers):
+            break
         if isinstance(node.op, family.OPS):
             with reasons.collect(node.layer):
                 offers.append(family.claim(node, graph, device))

@@ -125,6 +125,8 @@ def _can_share(wiring: Wiring, group: list[int], limit: float) -> bool:
     device, splits = wiring.device, [wiring.splits[layer] for layer in group]
     if any(split.tiles > 1 or split.firings > 1 for split in splits):
         return False
+    if any(wiring.parts.layers[layer].is_line_buffered for layer in group):
+        return False
     names = {wiring.instances[layer][0].name for layer in group}
     inside = [
         (writer, reader)

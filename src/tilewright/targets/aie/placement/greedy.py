@@ -23,6 +23,11 @@ def packed(floor: Floor) -> Spots | None:
     return _follow(floor, order, None)
 
 
+def in_order(floor: Floor) -> Spots | None:
+    """Fill the columns from the west in the graph's order, which keeps the wires of a long graph short."""
+    return _follow(floor, range(len(floor.blocks)), None)
+
+
 def improved(floor: Floor, start: Spots, rounds: int) -> Spots:
     """Move single blocks, and swap blocks of one shape, for as long as that lowers the cost."""
     spots = list(start)

@@ -37,6 +37,10 @@ class Stream:
     host_value: Node | None = None
     replay: Replay | None = None
     """How the PL repeats what the host packs along `pattern`."""
+    is_elastic: bool = False
+    """Whether its readers can take it from buffers of another size than their own."""
+    transfers: int = 0
+    """The buffers that each of its readers takes in a call."""
 
 
 class End(NamedTuple):

@@ -44,6 +44,7 @@ class Signature(NamedTuple):
     elements: int
     streams: int
     transfers: int
+    is_elastic: bool = False
 
 
 def signature(pattern: AccessPattern, streams: int, transfers: int) -> Signature:
@@ -76,7 +77,9 @@ def forecast(
 
     With `whole` the route must hold a whole call. `is_joined` is for the parts of a Concat.
     """
-    direct = (w.order == r.order) & (w.transfers == r.transfers) & (w.streams == r.streams)
+    direct = (
+        (w.order == r.order) & ((w.transfers == r.transfers) | (r.is_elastic > 0)) & (w.streams == r.streams)
+    )
     direct = direct & ((w.transfers == 1) | (not whole)) & (not is_joined)
     in_step = (w.span == r.span) & (w.span > 0) & (not whole)
     chunks = np.where(in_step, np.gcd(np.gcd(w.transfers, r.transfers), np.gcd(w.trips, r.trips)), 1)

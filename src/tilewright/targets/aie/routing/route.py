@@ -30,6 +30,14 @@ class Route:
     def buffers(self) -> list[Buffer]:
         return [buffer for buffers in self.hops for buffer in buffers]
 
+    @property
+    def writers(self) -> list[Stream]:
+        """The writing end of each of its links."""
+        return [
+            *(w for w, _ in self.direct),
+            *(port.stream for each in self.buffers for port in each.writers),
+        ]
+
     def then(self, other: "Route") -> "Route":
         return Route(self.hops + other.hops, self.direct + other.direct)
 
@@ -101,9 +109,9 @@ class Router:
         whole: bool,
     ) -> Route:
         writers, readers = in_one_shape(writers, [End(s, beneath(pattern, views)) for s, pattern in readers])
-        by_pattern = {(pattern, stream.firings): stream for stream, pattern in writers if stream.source}
-        pairs = [(by_pattern.get((pattern, stream.firings)), stream) for stream, pattern in readers]
-        direct = tuple((writer, reader) for writer, reader in pairs if writer)
+        by_pattern = {pattern: stream for stream, pattern in writers if stream.source}
+        pairs = [(by_pattern.get(pattern), stream) for stream, pattern in readers]
+        direct = tuple((w, r) for w, r in pairs if w and (r.is_elastic or w.firings == r.firings))
         if len(direct) == len(readers) and not (whole and direct[0][0].firings > 1):
             return Route(direct=direct)
         return Route((tuple(hop(writers, readers, 8 * value.dtype.itemsize, self.device, whole=whole)),))
@@ -244,6 +252,11 @@ class Router:
             if (key := tuple(slabs)) not in seen:
                 seen.add(key)
                 yield [AccessPattern.over(shape, slab).simplified() for slab in slabs]
+
+
+def gathered(value: Node, readers: Sequence[Stream]) -> Route:
+    """The host packs each reader's stream, and so sends again whatever they have in common."""
+    return Route(direct=tuple((Stream(reader.pattern, host_value=value), reader) for reader in readers))
 
 
 def replayed(value: Node, readers: Sequence[Stream]) -> Route:

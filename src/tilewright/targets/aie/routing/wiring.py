@@ -16,13 +16,15 @@ from tilewright.targets.aie.model.layer import (
     Layer,
     Read,
     Split,
+    Streamed,
     Write,
 )
 from tilewright.targets.aie.model.text import identifier
 from tilewright.targets.aie.partition.layers import Partition
 from tilewright.targets.aie.routing.bundles import Inside, bundled
+from tilewright.targets.aie.routing.fifos import Fifo
 from tilewright.targets.aie.routing.hop import Stream
-from tilewright.targets.aie.routing.route import Route, Router, replayed
+from tilewright.targets.aie.routing.route import Route, Router, gathered, replayed
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,11 +39,11 @@ class Instance:
     kernel: Kernel
 
     @property
-    def inputs(self) -> list[Read | Constant | CascadeIn]:
+    def inputs(self) -> list[Read | Constant | Streamed | CascadeIn]:
         return [
             item
             for item in self.kernel.arguments
-            if isinstance(item, Read | Constant | CascadeIn) and not isinstance(item, Inside)
+            if isinstance(item, Read | Constant | Streamed | CascadeIn) and not isinstance(item, Inside)
         ]
 
     @property
@@ -62,6 +64,8 @@ class Wiring:
     """Like `readers`, by (layer, operand)."""
     unreachable: dict[tuple[int, int], str] = field(default_factory=dict)
     """Why an operand has no route."""
+    fifos: dict[tuple[int, int], dict[Stream, tuple[Fifo, ...]]] = field(default_factory=dict)
+    """What a kernel's stream passes through before it enters an operand's route."""
 
     @property
     def slowest_layer(self) -> int:
@@ -76,8 +80,10 @@ class Wiring:
         source, readers = self.parts.sources[layer][operand], self.readers[layer, operand]
         if source.on_host and self.parts.layers[layer].replays_inputs:
             return replayed(source.value, readers)
+        if source.on_host and self.parts.layers[layer].is_line_buffered:
+            return gathered(source.value, readers)
         router = Router(self.device, self.written, self.slowest_layer)
-        return router.route(source, readers, whole=self.parts.is_join(layer), delays=delays)
+        return router.route(source, readers, whole=self.parts.holds_calls(layer), delays=delays)
 
 
 class Wirer:
@@ -151,16 +157,21 @@ def _ends(key: _Key, device: Device) -> _Ends:
         for port, item in enumerate(instance.outputs)
         if isinstance(item, Write)
     ]
-    return _Ends(instances, written, [_broadcasts(instances, x, split.firings) for x in layer.inputs])
+    return _Ends(instances, written, [_broadcasts(instances, x, layer, split) for x in layer.inputs])
 
 
-def _broadcasts(instances: list[Instance], value: Node, firings: int) -> list[Stream]:
+def reading(item: Read, layer: Layer, split: Split) -> Stream:
+    is_elastic, transfers = layer.is_line_buffered and not item.bursts, item.uses or split.firings
+    return Stream(item.pattern, item.bursts or transfers, is_elastic=is_elastic, transfers=transfers)
+
+
+def _broadcasts(instances: list[Instance], value: Node, layer: Layer, split: Split) -> list[Stream]:
     """One stream for each distinct pattern over a value."""
     streams: dict[AccessPattern, Stream] = {}
     for instance in instances:
         for port, item in enumerate(instance.inputs):
             if isinstance(item, Read) and item.value is value:
                 if (stream := streams.get(item.pattern)) is None:
-                    stream = streams[item.pattern] = Stream(item.pattern, firings)
+                    stream = streams[item.pattern] = reading(item, layer, split)
                 stream.sinks.append(Endpoint(instance.name, port))
     return list(streams.values())

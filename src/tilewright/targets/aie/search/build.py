@@ -7,11 +7,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tilewright.targets.aie.allocation.design import Design, DoesNotFit, finish, in_memory
-from tilewright.targets.aie.costs.pipeline import Estimate, calls_held, estimate
+from tilewright.targets.aie.costs.flow import backlogs, flow_estimate
+from tilewright.targets.aie.costs.pipeline import Estimate, calls_held, estimate, tile_interval
 from tilewright.targets.aie.model.access import Unreachable
 from tilewright.targets.aie.model.decisions import Decisions
 from tilewright.targets.aie.placement import Spot
 from tilewright.targets.aie.placement.floorplan import Floorplan, shared_tiles
+from tilewright.targets.aie.routing.fifos import fifos_for
 from tilewright.targets.aie.routing.fusion import fuse
 from tilewright.targets.aie.routing.wiring import Wirer, Wiring
 from tilewright.targets.aie.search.space import Space
@@ -48,10 +50,27 @@ def grouped(space: Space, wiring: Wiring, decisions: Decisions) -> Grouped:
 def placed(space: Space, unplaced: Grouped, floorplan: Floorplan, decisions: Decisions) -> Design:
     """Raises DoesNotFit."""
     wiring, groups, _ = unplaced
-    figures = estimate(wiring, groups, in_memory(wiring, floorplan.tiles))
-    if space.options.optimize == "throughput" and _lengthen_short_cuts(wiring, figures):
+    if wiring.parts.is_line_buffered:
+        _add_fifos(wiring)
+        figures = flow_estimate(wiring, tile_interval(wiring, groups))
+    else:
         figures = estimate(wiring, groups, in_memory(wiring, floorplan.tiles))
+        if space.options.optimize == "throughput" and _lengthen_short_cuts(wiring, figures):
+            figures = estimate(wiring, groups, in_memory(wiring, floorplan.tiles))
     return replace(finish(wiring, floorplan, figures), decisions=decisions)
+
+
+def _add_fifos(wiring: Wiring) -> None:
+    """On each operand that waits for another with more data than its route has room for."""
+    for (layer, operand, maker), backlog in backlogs(wiring).items():
+        route, value = wiring.routes[layer, operand], wiring.parts.layers[maker].output
+        spare = sum((each[0].halves - 1) / each[0].repetitions for each in route.hops)
+        if backlog > spare + 1 / wiring.readers[layer, operand][0].transfers:
+            wiring.fifos.setdefault((layer, operand), {}).update(
+                (stream, fifos_for(backlog, stream.pattern.volume * value.dtype.itemsize, wiring.device))
+                for stream in wiring.written[value]
+                if stream in route.writers
+            )
 
 
 def _lengthen_short_cuts(wiring: Wiring, figures: Estimate) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from tilewright.targets.aie.model.layer import RESERVED_BYTES, Layer, Split
 from tilewright.targets.aie.placement.footprint import area, footprint
 from tilewright.targets.aie.routing.fusion import PROGRAM_SHARE
 from tilewright.targets.aie.routing.links import N
+from tilewright.targets.aie.routing.wiring import reading
 
 
 def stream_load(up: N, down: N, device: Device) -> N:
@@ -21,11 +23,18 @@ def stream_load(up: N, down: N, device: Device) -> N:
     return up + down * device.switch.north / device.switch.south
 
 
+def _streams_up(split: Split) -> float:
+    weights = split.chains * split.length * bool(split.streamed)
+    return weights + (sum(split.read_streams) if split.read_streams else split.copies * split.length)
+
+
 class Streams(NamedTuple):
     """The streams of one operand or of the result: the first one's pattern, and how many there are."""
 
     pattern: AccessPattern
     streams: int
+    transfers: int
+    is_elastic: bool = False
 
 
 @dataclass(frozen=True)
@@ -67,11 +76,13 @@ class Candidates:
         self.area = np.array([split.copies * area(split.chains, split.length, device) for split in splits])
         self.fill = np.array([fill_cycles(split) for split in splits], float)
         self.transfer = np.array([max(s.reads) + max(s.writes) for s in splits]) / device.stream_bytes / 2
-        self.streams = np.array([s.copies * stream_load(s.length, s.chains, device) for s in splits])
+        self.streams = np.array([stream_load(_streams_up(s), s.copies * s.chains, device) for s in splits])
         """A guess, for ranking before any split is probed."""
+        self.weight_streams = np.array([s.chains * s.length * bool(s.streamed) for s in splits], float)
         self.one_row = np.array([split.chains == 1 for split in splits])
         """Whether a block is one row, so that its ends can share memory with its neighbours'."""
         self.one_tile = np.array([split.chains * split.length == 1 for split in splits])
+        self.one_tile &= not offers[0].is_line_buffered
         """Whether a block is one tile, so that it can fuse with its neighbours."""
         room, program = device.tile_bytes - RESERVED_BYTES, PROGRAM_SHARE * device.program_bytes
         self.share = np.array([max((s.memory - RESERVED_BYTES) / room, s.code / program) for s in splits])
@@ -89,14 +100,17 @@ class Candidates:
                 ours, east, north = (
                     {r.pattern for r in k.reads if r.value is value} for k in (first, last, beside)
                 )
-                pattern = next(
-                    read.pattern for read in (*first.reads, *last.reads, *beside.reads) if read.value is value
+                middle = (layer.kernel(split, 0, 0, n) for n in range(1, split.length - 1))
+                kernels = chain([first, last, beside], middle)
+                stream = reading(
+                    next(x for each in kernels for x in each.reads if x.value is value), layer, split
                 )
                 count = max(len(ours), 1) * split.copies
                 count *= (split.length if east != ours else 1) * (split.chains if north != ours else 1)
-                reads.append(
-                    Streams(pattern, split.read_streams[len(reads)] if split.read_streams else count)
-                )
-            writes = Streams(last.writes[0].pattern, len(last.writes) * split.copies * split.chains)
+                count = split.read_streams[len(reads)] if split.read_streams else count
+                reads.append(Streams(stream.pattern, count, stream.firings, stream.is_elastic))
+            writes = Streams(
+                last.writes[0].pattern, len(last.writes) * split.copies * split.chains, split.firings
+            )
             self._probes[index] = Probe(tuple(reads), writes)
         return self._probes[index]

@@ -7,6 +7,7 @@ Routing every pair of splits would take too long. So a link counts at the router
 includes it. Then the router makes it, and if its answer is worse, the choice is made again.
 """
 
+from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -91,6 +92,13 @@ class Chooser:
         self._signatures: dict[tuple[object, int, int], Signature] = {}
         self._results = set(parts.results)
         self._ties = [self._tie(layer) for layer in range(len(parts.layers))]
+        self._untied_readers = Counter(
+            maker
+            for layer, tie in enumerate(self._ties)
+            for maker in parts.producers(layer)
+            if parts.is_line_buffered and tie and maker != tie[0]
+        )
+        """Each takes the layer's streams down to memory tiles once more."""
 
     def learn(self, choice: Choice, wiring: Wiring) -> bool:
         """Takes the router's answers for a choice's links. Whether one is worse than the choice assumed."""
@@ -139,7 +147,7 @@ class Chooser:
             place = int((edges[layer][1][places[tie[0]]] if tie else own[layer]).argmin())
             pick = int(short[layer][place])
             probe = each.probe(pick)
-            up += sum(read.streams for read in probe.reads)
+            up += sum(read.streams for read in probe.reads) + int(each.weight_streams[pick])
             start = 0.0
             if tie:
                 edge = edges[layer][0]
@@ -150,6 +158,7 @@ class Chooser:
                 else:
                     down += self.candidates[tie[0]].probe(int(short[tie[0]][places[tie[0]]])).writes.streams
             down += probe.writes.streams * (self.parts.layers[layer].output in self._results)
+            down += probe.writes.streams * self._untied_readers[layer]
             places.append(place)
             finish.append(start + each.fill[pick] + self._edge_cycles(layer, np.array([pick]))[0])
             tiles += self._tiles(each, limit, prices.sharing, each.tiles)[pick]
@@ -198,6 +207,11 @@ class Chooser:
         cost = self._tiles(each, limit, prices.sharing, each.area)[short]
         cost = cost + _TIE_BREAK * each.interval[short] / each.interval.max()
         cost = cost + prices.cycle * (each.fill[short] + self._edge_cycles(layer, short))
+        cost = cost + prices.stream * each.weight_streams[short]
+        if untied := self._untied_readers[layer]:
+            streams = self._streams(layer, -1, short)
+            cost = cost + untied * prices.stream * stream_load(0 * streams, streams, device)
+            cost = cost + untied * _RELAY_TILES * (streams > device.memory_dma.channels)
         tie = self._ties[layer]
         for operand, source in enumerate(self.parts.sources[layer]):
             if not tie or operand != tie[1]:
@@ -233,12 +247,12 @@ class Chooser:
         key = (views or None, self.candidates[layer]), operand, index
         if key not in self._signatures:
             probe = self.candidates[layer].probe(index)
-            pattern, streams = probe.writes if operand < 0 else probe.reads[operand]
-            firings = self.candidates[layer].splits[index].firings
+            pattern, streams, transfers, is_elastic = probe.writes if operand < 0 else probe.reads[operand]
             try:
-                self._signatures[key] = signature(beneath(pattern, views), streams, firings)
+                found = signature(beneath(pattern, views), streams, transfers)
             except Unreachable:
-                self._signatures[key] = unwalkable(pattern, streams, firings)
+                found = unwalkable(pattern, streams, transfers)
+            self._signatures[key] = found._replace(is_elastic=is_elastic)
         return self._signatures[key]
 
     def _edge(
@@ -249,7 +263,7 @@ class Chooser:
         w = Signature(*np.array([self._signature(producer, -1, n) for n in theirs.tolist()]).T[:, :, None])
         r = Signature(*np.array([self._signature(layer, operand, n) for n in ours.tolist()]).T[:, None, :])
         itemsize, is_joined = source.value.dtype.itemsize, bool(source.parts)
-        whole = self.parts.is_join(layer) or is_joined
+        whole = self.parts.holds_calls(layer) or is_joined
         hops, chunks = link = forecast(w, r, itemsize, device, whole=whole, is_joined=is_joined)
         for (written, read), answer in self._answers.get(self._link_key(layer), {}).items():
             asked = (theirs == written)[:, None] & (ours == read)

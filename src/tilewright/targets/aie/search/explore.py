@@ -7,7 +7,7 @@ from importlib.metadata import version
 from itertools import islice
 from typing import NamedTuple, get_args
 
-from tilewright.errors import Problem
+from tilewright.errors import Problem, Refusal
 from tilewright.hardware.aie import rules
 from tilewright.hardware.aie.devices import Device
 from tilewright.ir import Graph, Node
@@ -21,10 +21,18 @@ from tilewright.targets.aie.search.build import grouped, placed
 from tilewright.targets.aie.search.chooser import Choice, Chooser
 from tilewright.targets.aie.search.directives import read_directives
 from tilewright.targets.aie.search.goals import best_for, merit_of
+from tilewright.targets.aie.search.mappings import mappings
 from tilewright.targets.aie.search.pareto import undominated
 from tilewright.targets.aie.search.shortfall import model_too_big
 from tilewright.targets.aie.search.space import Space
-from tilewright.targets.aie.search.trials import USUAL_CROWDING, Trial, ladder, less_crowded, trials
+from tilewright.targets.aie.search.trials import (
+    USUAL_CROWDING,
+    Trial,
+    ladder,
+    less_crowded,
+    trials,
+    usual_crowding,
+)
 
 RELEASE = version("tilewright")
 
@@ -49,6 +57,7 @@ _ROUTER_ROUNDS = 4
 _ROUTER_PATIENCE = 300
 
 Timer = Callable[[Design], Estimate]
+_Designs = Callable[["Search"], Iterable[Design]]
 
 
 def find_design(graph: Graph, options: Options, device: Device, timer: Timer | None = None) -> Design:
@@ -58,7 +67,7 @@ def find_design(graph: Graph, options: Options, device: Device, timer: Timer | N
         found = islice(search.best_first(options.optimize), _FINALISTS if timer else 1)
         return [replace(each, estimate=timer(each)) if timer else each for each in found]
 
-    return best_for(options.optimize, _front(Space(graph, options, device), finalists))
+    return best_for(options.optimize, _front(graph, options, device, finalists))
 
 
 def pareto_set(graph: Graph, options: Options, device: Device) -> list[Design]:
@@ -70,20 +79,35 @@ def pareto_set(graph: Graph, options: Options, device: Device) -> list[Design]:
         for trial in ladder(search.chooser, search.space.budget) if search.has_tiles_enough else ():
             yield from islice(search.legal([trial], "throughput"), 1)
 
-    return _front(Space(graph, options, device), spread)
+    return _front(graph, options, device, spread)
 
 
-def _front(space: Space, designs: Callable[["Search"], Iterable[Design]]) -> list[Design]:
+def _front(graph: Graph, options: Options, device: Device, designs: _Designs) -> list[Design]:
+    """If no mapping gives a design, the refusal is that of the first."""
+    refusals = []
+    for resort in mappings(graph, options):
+        found: list[Design] = []
+        for line_buffered in resort:
+            try:
+                found += _searched(Space.of(graph, options, device, line_buffered=line_buffered), designs)
+            except Refusal as refusal:
+                refusals.append(refusal)
+        if found:
+            return undominated(found)
+    raise refusals[0]
+
+
+def _searched(space: Space, designs: _Designs) -> list[Design]:
     """Only routing shows that a view needs a kernel. That is a new layer, so the search starts again."""
     search = Search(space)
     found = list(designs(search))
     if search.obstacles and not found:
-        return _front(space.with_kernels_for(search.obstacles), designs)
+        return _searched(space.with_kernels_for(search.obstacles), designs)
     if not found:
         raise model_too_big(space.parts.layers, space.candidates, space.budget, space.device, search.failures)
     # Only now is it known which views have kernels, and so can be pinned.
     read_directives(space.options.directives, space.parts.layers, space.device)
-    return undominated(found)
+    return found
 
 
 class _Built(NamedTuple):
@@ -104,7 +128,7 @@ class Search:
         """Views that need kernels. Once there is one, no more is built."""
         self._wirer = Wirer(space.device)
         self._built: set[tuple[Decisions, bool]] = set()
-        self._most_crowding = USUAL_CROWDING
+        self._most_crowding = usual_crowding(space.parts)
 
     @property
     def has_tiles_enough(self) -> bool:
@@ -114,7 +138,7 @@ class Search:
         """The legal designs of the first resort that has any."""
         if not self.has_tiles_enough:
             return
-        self._built, self._most_crowding = set(), USUAL_CROWDING
+        self._built, self._most_crowding = set(), usual_crowding(self.space.parts)
         for resort in trials(goal, self.chooser, self.space.budget):
             designs = self.legal(resort, goal)
             if first := next(designs, None):
@@ -217,6 +241,7 @@ class Search:
         options = (each.options[pick] for each, pick in zip(space.candidates, choice.picks, strict=True))
         decisions = Decisions(
             release=RELEASE,
+            line_buffered=space.line_buffered,
             halved=space.halved,
             copied=tuple(sorted(map(space.graph.index.__getitem__, space.copied))),
             splits=tuple((option.offer, option.number) for option in options),

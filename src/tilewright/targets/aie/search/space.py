@@ -10,6 +10,7 @@ from tilewright.errors import Problems
 from tilewright.hardware.aie.devices import Device
 from tilewright.ir import Graph, Node, ops
 from tilewright.options import Options
+from tilewright.targets.aie.families.rewrites import legalize
 from tilewright.targets.aie.families.rewrites.views import joins_many, with_halves_joined
 from tilewright.targets.aie.model.views import is_view
 from tilewright.targets.aie.partition.layers import Partition, Source, partition
@@ -27,11 +28,16 @@ class Space:
     graph: Graph
     options: Options
     device: Device
+    line_buffered: bool = False
     halved: tuple[tuple[int, ...], ...] = ()
     """The Concats that have been cut in two to make `graph`."""
     copied: frozenset[Node] = frozenset()
     """The views that get kernels, since no DMA can do them."""
     _known: dict[Hashable, Candidates] = field(default_factory=dict)
+
+    @staticmethod
+    def of(graph: Graph, options: Options, device: Device, *, line_buffered: bool) -> "Space":
+        return Space(legalize(graph, line_buffered=line_buffered), options, device, line_buffered)
 
     @property
     def budget(self) -> int:
@@ -39,7 +45,7 @@ class Space:
 
     @cached_property
     def parts(self) -> Partition:
-        return partition(self.graph, self.device, self.copied)
+        return partition(self.graph, self.device, self.copied, line_buffered=self.line_buffered)
 
     @cached_property
     def directives(self) -> dict[int, Directive]:

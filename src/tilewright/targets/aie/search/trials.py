@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 
 from tilewright.options import Goal
+from tilewright.targets.aie.partition.layers import Partition
 from tilewright.targets.aie.search.chooser import Chooser, Prices
 from tilewright.targets.aie.search.goals import merit
 
@@ -13,6 +14,7 @@ STREAM_PRICE = 0.05
 """In tiles, at first: enough to choose between splits of the same size."""
 USUAL_CROWDING = 0.6
 """The share of the streams below the cores that can usually be routed."""
+_STRAIGHT_CROWDING = 0.85
 _CYCLE_PRICES = (2.0, 0.3, 0.05, 0.008, 0.001)
 """In tiles, for a cycle of latency: from what suits a trigger to what suits an image."""
 _DEAR_STREAMS = (1.5, 5.0, 0.5)
@@ -59,6 +61,11 @@ class Trial:
 
     def afresh(self) -> "Trial":
         return replace(self, too_cheap=0.0, too_dear=math.inf, steps=1)
+
+
+def usual_crowding(parts: Partition) -> float:
+    """Streams of weights and of gathered rows go straight up and down their columns, so more of them fit."""
+    return _STRAIGHT_CROWDING if parts.is_line_buffered else USUAL_CROWDING
 
 
 def less_crowded(crowding: float) -> float:

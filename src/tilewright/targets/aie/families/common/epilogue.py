@@ -134,7 +134,11 @@ class Epilogue:
 
     def resident(self, count: int, group: int) -> int:
         """The bytes of both constants."""
-        return 4 * (_SCALAR_WORDS + count // group * (self._group_words + _GROUP_LANES * self.has_bias))
+        return sum(self.sizes(count // group))
+
+    def sizes(self, groups: int) -> tuple[int, int]:
+        """The bytes of the bias and of the table, for so many groups of channels."""
+        return 4 * groups * _GROUP_LANES * self.has_bias, 4 * (_SCALAR_WORDS + groups * self._group_words)
 
     @cached_property
     def _group_words(self) -> int:

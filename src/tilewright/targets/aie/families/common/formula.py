@@ -142,6 +142,21 @@ class Formula:
     def tables(self) -> tuple[Table, ...]:
         return tuple(item for item in self.root.descendants() if isinstance(item, Table))
 
+    @property
+    def kind(self) -> str:
+        """One word for its layer."""
+        for node in self.nodes:
+            match node.op:
+                case ops.Elementwise(fn):
+                    return fn.value
+                case ops.integer.Lookup() | ops.integer.Interpolate():
+                    return "table"
+                case ops.integer.Product():
+                    return "mul"
+                case ops.integer.Requantize() if len(node.inputs) > 3:
+                    return "add"
+        return "convert"
+
     @cached_property
     def size(self) -> float:
         """For 16 elements."""

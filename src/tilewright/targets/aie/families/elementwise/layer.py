@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from tilewright.counting import round_up
 from tilewright.hardware.aie.devices import Device
-from tilewright.ir import Graph, Node, ops
+from tilewright.ir import Graph, Node
 from tilewright.targets.aie.families.common import formula
 from tilewright.targets.aie.families.common.blocks import LANES, Block, BlockLayer, Needs, Tables
 from tilewright.targets.aie.families.common.formula import Formula
@@ -24,7 +24,7 @@ class Elementwise(BlockLayer):
 
     def __init__(self, chain: Formula, device: Device) -> None:
         super().__init__(chain, chain.reads, device)
-        self.kind = _kind(chain)
+        self.kind = chain.kind
 
     def widths(self, width: int) -> Sequence[int]:
         """Whole tensors can go in rows of half a vector, two at a time, which is how most layers write."""
@@ -42,17 +42,3 @@ class Elementwise(BlockLayer):
             None,
         )
         return Kernel("elementwise", parameters, (first, second, *tables.arguments, tables.write))
-
-
-def _kind(chain: Formula) -> str:
-    for node in chain.nodes:
-        match node.op:
-            case ops.Elementwise(fn):
-                return fn.value
-            case ops.integer.Lookup() | ops.integer.Interpolate():
-                return "table"
-            case ops.integer.Product():
-                return "mul"
-            case ops.integer.Requantize() if len(node.inputs) > 3:
-                return "add"
-    return "convert"

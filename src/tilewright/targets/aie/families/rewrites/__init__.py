@@ -3,6 +3,7 @@
 from tilewright.ir import Graph
 from tilewright.targets.aie.families.rewrites.attention import with_plain_products
 from tilewright.targets.aie.families.rewrites.edges import with_finite_edges
+from tilewright.targets.aie.families.rewrites.lines import with_full_planes
 from tilewright.targets.aie.families.rewrites.norms import with_bare_norms
 from tilewright.targets.aie.families.rewrites.reductions import with_staged_reductions
 from tilewright.targets.aie.families.rewrites.scans import with_plain_scans
@@ -22,7 +23,8 @@ _IN_ORDER = (
 )
 
 
-def legalize(graph: Graph) -> Graph:
+def legalize(graph: Graph, *, line_buffered: bool = False) -> Graph:
+    graph = with_full_planes(graph) if line_buffered else graph
     for step in _IN_ORDER:
         graph = step(graph)
     return graph

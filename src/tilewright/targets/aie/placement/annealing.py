@@ -1,0 +1,86 @@
+"""Simulated annealing, for floors with too many blocks for branch and bound to improve on."""
+
+import math
+from random import Random
+
+from tilewright.targets.aie.placement.greedy import Spots
+from tilewright.targets.aie.placement.problem import COLUMN_COST, ROW_COST, Floor, Spot, Wire
+
+_HOT, _COLD = 4 * COLUMN_COST, COLUMN_COST / 4
+"""At first a move may lengthen the wires by a few tiles, and at last hardly at all."""
+_REACH = 3
+"""In tiles, how far from its neighbour a block is aimed."""
+_MOST_EVICTED = 6
+
+
+def annealed(floor: Floor, start: Spots, moves: int) -> Spots:
+    """Each move puts a block beside one that it is wired to. Those in its way take the room that it left."""
+    state, random = _State(floor, start), Random(0)
+    movable = [n for n, block in enumerate(floor.blocks) if block.pinned is None and state.wires[n]]
+    for step in range(moves if movable else 0):
+        block = random.choice(movable)
+        wire = random.choice(state.wires[block])
+        near = state.spots[wire.source + wire.target - block if step % 4 else block]
+        spot = Spot(near.column + random.randint(-_REACH, _REACH), near.row + random.randint(-_REACH, _REACH))
+        if moved := state.room_for(block, spot):
+            heat = _HOT * (_COLD / _HOT) ** (step / moves)
+            state.move_if(moved, -heat * math.log(1 - random.random()))
+    return tuple(state.spots)
+
+
+class _State:
+    def __init__(self, floor: Floor, start: Spots) -> None:
+        self.floor, self.spots = floor, list(start)
+        self.choices = [floor.choices(block) for block in range(len(start))]
+        self.masks = [choices[spot] for choices, spot in zip(self.choices, start, strict=True)]
+        self.taken = sum(self.masks)
+        self.wires: list[list[Wire]] = [[] for _ in start]
+        for wire in floor.wires:
+            self.wires[wire.source].append(wire)
+            self.wires[wire.target].append(wire)
+        self.slack = {wire: floor.slack(wire) for wire in floor.wires}
+
+    def room_for(self, block: int, spot: Spot) -> dict[int, Spot] | None:
+        """New spots for the block and for those that it evicts, if there are any."""
+        if (mask := self.choices[block].get(spot)) is None or spot == self.spots[block]:
+            return None
+        evicted = [n for n, own in enumerate(self.masks) if own & mask and n != block]
+        if len(evicted) > _MOST_EVICTED:
+            return None
+        old, moved = self.spots[block], {block: spot}
+        taken = self.taken - sum(self.masks[n] for n in (block, *evicted)) + mask
+        for other in evicted:
+            at, choices = self.spots[other], self.choices[other]
+            mirrored = Spot(old.column + at.column - spot.column, old.row + at.row - spot.row)
+            nearby = (Spot(x.column + a, x.row + b) for x in (mirrored, at) for a, b in _AROUND)
+            if (free := next((x for x in nearby if not choices.get(x, -1) & taken), None)) is None:
+                return None
+            moved[other], taken = free, taken + choices[free]
+        return moved
+
+    def move_if(self, moved: dict[int, Spot], most: float) -> None:
+        """Unless that adds more than `most` to the cost."""
+        wires = {wire for block in moved for wire in self.wires[block]}
+        before, old = self._cost(wires, moved), {block: self.spots[block] for block in moved}
+        for block, spot in moved.items():
+            self.spots[block] = spot
+        if self._cost(wires, moved) - before > most:
+            for block, spot in old.items():
+                self.spots[block] = spot
+            return
+        for block, spot in moved.items():
+            self.taken += self.choices[block][spot] - self.masks[block]
+            self.masks[block] = self.choices[block][spot]
+
+    def _cost(self, wires: set[Wire], blocks: dict[int, Spot]) -> int:
+        total = sum(self.floor.height_cost(block, self.spots[block]) for block in blocks)
+        for wire in wires:
+            source, target, slack = self.spots[wire.source], self.spots[wire.target], self.slack[wire]
+            total += COLUMN_COST * abs(target.column - source.column - slack.column)
+            total += ROW_COST * abs(target.row - source.row - slack.row)
+        return total
+
+
+_AROUND = sorted(
+    ((a, b) for a in (-1, 0, 1) for b in (-1, 0, 1)), key=lambda step: abs(step[0]) + abs(step[1])
+)

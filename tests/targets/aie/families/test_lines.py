@@ -1,0 +1,73 @@
+"""Line-buffered layers, through the emitted C++. Each test is one build of many layers."""
+
+import numpy as np
+import pytest
+
+from support.aie import assert_exact, dense, graph_of, random_values, requantize
+from tilewright.ir import Builder, DType, ops
+from tilewright.ir.ops import Reduction, Window
+from tilewright.targets.aie.plan import Plan, read_only_buffers
+from tilewright.targets.aie.search import explore
+from tilewright.targets.aie.search.mappings import LINES
+
+
+@pytest.fixture(autouse=True)
+def only_line_buffered(monkeypatch):
+    monkeypatch.setattr(explore, "mappings", lambda *_: [[LINES]])
+
+
+def conv(x, width, size=3, stride=1, *, name="conv", pad=None, dilation=1, groups=1, spread=()):
+    rng, b = np.random.default_rng(width), Builder(name)
+    pads = pad or (size // 2 * dilation,) * 2
+    window = Window((size, size), (stride, stride), (pads, pads), (dilation, dilation))
+    weights = b.constant(random_values(rng, DType.I8, (size, size, x.shape[-1] // groups, width)))
+    bias = b.constant(rng.integers(-4000, 4000, width), DType.I32)
+    sums = b.apply(ops.Conv(DType.I32, window, groups, spread, fill=-7), x, weights, bias)
+    shift = 12 + (weights.type.size // width).bit_length() // 2
+    return requantize(b, [(sums, rng.integers(30, 90, width))], shift=shift, zero_point=-7)
+
+
+def add(x, y):
+    return requantize(Builder("add"), [(x, 3), (y, 5)], shift=3, zero_point=-7)
+
+
+def image(*shape):
+    return Builder().input("x", shape, DType.I8)
+
+
+def netlist_of(program):
+    return Plan.from_json(program.plan).netlist
+
+
+@pytest.mark.parametrize("target", ["vek280", "vek385"])
+def test_a_residual_network(target):
+    b = Builder("pool")
+    x = b.pool(Reduction.MAX, conv(image(2, 52, 44, 3), 24, 7, 2), (3, 3), strides=(2, 2), pads=[(1, 1)] * 2)
+    x = add(x, conv(conv(x, 24, groups=24), 24, dilation=2))
+    x = add(conv(x, 36, 1, 2), conv(x, 36, 3, 2))
+    program = assert_exact(graph_of(x), target, optimize="tiles", optlevel=1)
+    assert any(buffer.buffers > 2 for buffer in netlist_of(program).shared_buffers)
+
+
+def test_branches_that_are_split_upsampled_and_joined():
+    b, x = Builder("views"), conv(image(1, 12, 20, 8), 32, 1)
+    low = conv(b.slice_axis(x, 3, 16, 32), 16, 3, 2)
+    doubled = b.reshape(
+        b.broadcast(b.reshape(low, (1, 6, 1, 10, 1, 16)), (1, 6, 2, 10, 2, 16)), (1, 12, 20, 16)
+    )
+    spread = conv(low, 8, 4, pad=(2, 2), spread=(2, 2))
+    joined = b.concat([add(b.slice_axis(x, 3, 0, 16), doubled), spread, b.slice_axis(x, 3, 8, 24)], 3)
+    program = assert_exact(graph_of(conv(joined, 12)), optimize="tiles", optlevel=1)
+    assert {layer.kind for layer in program.summary.layers} == {"conv", "add", "upsample"}
+
+
+def test_wide_images_are_cut_into_strips():
+    x = conv(conv(image(1, 6, 75, 3), 16, name="first"), 16, 5, 2, name="second")
+    pins = {"first": {"copies": 4, "chains": 1}, "second": {"copies": 3, "length": 2}}
+    assert_exact(graph_of(x), directives={"layers": pins}, optlevel=1)
+
+
+def test_weights_that_fit_no_tile_stream_from_memory_tiles():
+    x = conv(conv(image(2, 7, 7, 128), 128), 1024, 1)
+    program = assert_exact(graph_of(dense(np.random.default_rng(0), x, 100)), max_tiles=4, optlevel=1)
+    assert len(read_only_buffers(netlist_of(program))) >= 3
