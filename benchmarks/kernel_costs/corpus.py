@@ -69,6 +69,21 @@ class Maker:
         y = self.b.conv(x, weights, self.weights(width), strides=[stride] * 2, pads=pads, groups=groups)
         return self.activation(y)
 
+    def wide_conv(self) -> Node:
+        """A few rows of a layer as large networks have them."""
+        size, stride = self.pick((1, 1, 1, 3, 3, 3, 3, 5)), self.pick((1, 1, 1, 2))
+        depth = self.pick((3, 16, 24, 32, 64, 128, 256, 512)[: {1: 8, 3: 6, 5: 3}[size]])
+        groups = depth if size > 1 and depth >= 8 and not self.pick(range(4)) else 1
+        width = depth if groups > 1 else self.pick((16, 24, 32, 64, 128))
+        most = self.scale * 2**20 / (max(depth // groups, 8) * width * size**2)
+        columns = self.pick(
+            [n for n in (7, 14, 20, 28, 56, 80, 128) if n <= max(most, 7) and n * depth < 8192]
+        )
+        x = self.input(1, 4 * stride, columns * stride, depth)
+        weights, pads = self.weights(size, size, depth // groups, width), [(size // 2,) * 2] * 2
+        y = self.b.conv(x, weights, self.weights(width), strides=[stride] * 2, pads=pads, groups=groups)
+        return self.activation(y)
+
     def pool(self) -> Node:
         size, stride = self.pick(((2, 2), (2, 2), (3, 2), (3, 1), (5, 1), (3, 3)))
         x = self.input(1, self.pick((6, 8)), self.pick((8, 14, 16, 28)), self.pick((8, 16)))
@@ -169,6 +184,11 @@ def layers(device: Device, seed: int = 0) -> Iterator[Layer]:
         outputs = made(maker, dense=count, conv=count, pool=4, matmul=4, formula=6, scan=4, **rowwise)
         outputs += [maker.function(fn) for fn in (*_UNARY, *_BINARY) * 2]
         yield from _layers_of(_graph(outputs), device)
+    outputs = made(Maker(seed + 7), wide_conv=56, dense=8, pool=8)
+    yield from _layers_of(_quantized(outputs, "int8", device), device, line_buffered=True)
+    yield from _layers_of(
+        _graph(made(Maker(seed + 8, DType.BF16, 0.5), wide_conv=8)), device, line_buffered=True
+    )
     maker = Maker(seed + 6)
     exact = [maker.rounding(fn) for fn in (Fn.DIV, Fn.SQRT, Fn.POW)]
     yield from _first_claims([*made(maker, quantizer=10, conversion=5, view=16), *exact], device)
@@ -181,6 +201,7 @@ def witnesses(device: Device) -> Iterator[Layer]:
     yield from _layers_of(
         _graph([*_shifted(maker, 1), *(make() for make in floats), maker.formula()]), device
     )
+    yield from _layers_of(_graph([maker.wide_conv()]), device, line_buffered=True)
     x = maker.input(16, 16, dtype=DType.I8)
     yield from _first_claims([maker.b.transpose(x, (1, 0)), maker.b.slice_axis(x, 1, 1, None, 2)], device)
 
@@ -212,8 +233,8 @@ def _quantized(outputs: Sequence[Node], quantize: Any, device: Device) -> Graph:
     return precision.assign(graph, options, aie.capabilities(options), calls).graph if outputs else graph
 
 
-def _layers_of(graph: Graph, device: Device) -> Sequence[Layer]:
-    return partition(legalize(graph), device).layers if graph.outputs else ()
+def _layers_of(graph: Graph, device: Device, *, line_buffered: bool = False) -> Sequence[Layer]:
+    return partition(legalize(graph), device, line_buffered=line_buffered).layers
 
 
 def _first_claims(outputs: Sequence[Node], device: Device) -> Iterator[Layer]:

@@ -19,7 +19,7 @@ from tilewright.ir import Graph, in_order, ops
 from tilewright.sim import adf
 from tilewright.sim.adf.profile import trace_simulator
 from tilewright.sim.adf.simulator import Simulator
-from tilewright.targets.aie.allocation.design import Design, finish
+from tilewright.targets.aie.allocation.design import Design, finish, streamed_constants
 from tilewright.targets.aie.board.lanes import lane_bytes
 from tilewright.targets.aie.costs.kernels import firing_work
 from tilewright.targets.aie.costs.pipeline import Estimate
@@ -44,10 +44,11 @@ def sampled(layers: Iterable[Layer]) -> Iterator[Sample]:
     """One small split of each layer, at random. A third of those that can be cascades are."""
     for seed, layer in enumerate(layers):
         random, device = np.random.default_rng(seed), layer.device
+        most_firings = _MOST_FIRINGS**2 if layer.is_line_buffered else _MOST_FIRINGS
         splits = [
             split
             for split in layer.splits(_MOST_TILES)
-            if split.memory <= device.tile_bytes and split.firings <= _MOST_FIRINGS and split.buffers > 1
+            if split.memory <= device.tile_bytes and split.firings <= most_firings and split.buffers > 1
         ]
         is_cascade = seed % 3 == 0
         random.shuffle(splits)  # type: ignore[arg-type]
@@ -102,6 +103,8 @@ def _timed(design: Design, sources: dict[str, str]) -> list[float]:
             for port, item in enumerate(instance.inputs):
                 if isinstance(item, Constant):
                     simulator.update(Endpoint(instance.name, port), packed(item))
+        for name, (streamed, _) in streamed_constants(wiring).items():
+            simulator.update(name, streamed.pack())
         netlist, sizes = simulator.netlist, lane_bytes(simulator.netlist, {})
         zeros = {plio.name: np.zeros(ITERATIONS * sizes[plio.name], np.uint8) for plio in netlist.input_plios}
         traces = trace_simulator(simulator, zeros)

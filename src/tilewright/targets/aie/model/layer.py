@@ -33,6 +33,8 @@ START_CYCLES = 30
 """To fill and drain the pipeline once, as a kernel does when it starts and ends."""
 LOOP_CYCLES = 12
 """The same, for a loop inside it."""
+SHORT_LOOP = 8
+"""A loop of no more passes is often unrolled, so longer ones are a kind of work of their own."""
 
 C_TYPES: Mapping[DType, str] = {
     DType.BOOL: "uint8",

@@ -15,7 +15,6 @@ from tilewright.counting import ceil_div, round_up
 from tilewright.errors import Refusal
 from tilewright.hardware.aie.devices import Device
 from tilewright.hardware.aie.mmul import Mmul
-from tilewright.hardware.aie.timing.constants import UNROLLED_TRIPS
 from tilewright.ir import Array, Graph, Node, ops
 from tilewright.ir.parameter import values_of
 from tilewright.targets.aie.families.common.epilogue import Epilogue
@@ -33,6 +32,7 @@ from tilewright.targets.aie.model.layer import (
     CHANNEL_GRAIN,
     LOOP_CYCLES,
     RESERVED_BYTES,
+    SHORT_LOOP,
     START_CYCLES,
     CascadeIn,
     CascadeOut,
@@ -245,7 +245,7 @@ class Convolution(Layer):
             "conv: merged stores": 4 * vectors * bool(patch.columns.size % mmul.m),
             "conv: blocks": 2,
             "conv: loops": LOOP_CYCLES * (passes > 1) / 2,
-            "conv: long loops": LOOP_CYCLES * (passes > UNROLLED_TRIPS) / 2,
+            "conv: long loops": LOOP_CYCLES * (passes > SHORT_LOOP) / 2,
             "conv: cascade reads": (split.length > 1) * (LOOP_CYCLES + 2 * vectors),
         }
         groups = len(share.starts)

@@ -22,7 +22,7 @@ from tilewright.ir.parameter import values_of
 from tilewright.targets.aie.families.common.epilogue import Epilogue
 from tilewright.targets.aie.families.common.mmul import accumulation_delay
 from tilewright.targets.aie.families.common.planes import Image
-from tilewright.targets.aie.families.lines.frame import PLACE_BYTES, Feed, Frame
+from tilewright.targets.aie.families.lines.frame import CURSOR, PLACE_BYTES, Feed, Frame
 from tilewright.targets.aie.families.lines.raster import LineSplit, Raster, Segment, Span
 from tilewright.targets.aie.model.layer import (
     ALIGNMENT,
@@ -33,7 +33,6 @@ from tilewright.targets.aie.model.layer import (
     CascadeIn,
     CascadeOut,
     Constant,
-    Firing,
     Kernel,
     Layer,
     Split,
@@ -199,7 +198,7 @@ class LineConvolution(Layer):
             if split.streamed
             else Constant("weights", DType.I8, split.parts * size, pack, duty=0.9),
             frame.place(feed, copy, self._x.dtype.store([self._fill])),
-            Firing(),
+            CURSOR,
             frame.memory(feed),
             CascadeIn(mmul.tag) if position else None,
         )
@@ -278,7 +277,7 @@ class LineConvolution(Layer):
             max(range(len(grid.shares)), key=lambda n: grid.shares[n].planes.size),
         }
         sizes = sorted(divisors(width), key=lambda planes: (_block_columns(planes) == 1, -planes))
-        room = self.device.tile_bytes - RESERVED_BYTES - 12 * ALIGNMENT
+        room = self.device.tile_bytes - RESERVED_BYTES - 13 * ALIGNMENT
         for chunk in (0, self._chunk(grid, frame)):
             feeds = {n: self._feed(grid, grid.shares[n], 0, chunk) for n in ends}
             fixed = {n: frame.size(x.own.size) + 2 * x.chunk * frame.plane_bytes for n, x in feeds.items()}

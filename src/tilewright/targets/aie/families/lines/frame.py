@@ -24,6 +24,7 @@ from tilewright.targets.aie.model.layer import (
 )
 
 PLACE_BYTES = 16
+CURSOR = Scratch("cursor", DType.I32, 4)
 _BUFFERED_ROWS = 2
 """That a ping-pong buffer of whole rows takes in while the kernel works."""
 

@@ -18,6 +18,18 @@ using Words = aie::vector<int32, kWords>;
 // The words of a tile's `place`. The last two say which words of a strip's planes lie inside the image.
 enum Place { kFill, kFirstPlane, kFirstWord, kLastWord };
 
+// The words of a tile's `cursor`, which say what the next firing makes. The core has no divider to tell.
+enum Cursor { kBand, kPart };
+
+// Gives a counter's value, and steps it.
+template <int Count>
+TW_ALWAYS inline int next(int32& counter) {
+    if constexpr (Count == 1) return 0;
+    const int value = counter;
+    counter = value + 1 < Count ? value + 1 : 0;
+    return value;
+}
+
 // Calls body(0) to body(Count - 1). A short loop costs more to start than to repeat.
 template <unsigned Count, class Body>
 TW_ALWAYS inline void counted(Body body) {
@@ -197,12 +209,12 @@ TW_ALWAYS inline void sum_taps(const uint8* __restrict x, const typename P::Weig
 // A band takes P::kParts firings, each for P::kResultPlanes planes of results. A part's block of constants
 // holds its weights, its bias and its epilogue's table.
 template <class P, class Port, class From, class Finisher>
-TW_ALWAYS inline void convolve(Port& in, const int8* blocks, const int32* place, unsigned firing,
-                               uint8* memory, From from, Finisher finisher) {
+TW_ALWAYS inline void convolve(Port& in, const int8* blocks, const int32* place, int32* cursor, uint8* memory,
+                               From from, Finisher finisher) {
     using Product = MatrixProduct<P, typename P::Input, typename P::Weight>;
     using Bias = std::conditional_t<std::is_same_v<typename P::Sum, accfloat>, float, int32>;
-    const unsigned part = firing % P::kParts;
-    if (part == 0) slide<P>(in, place, firing / P::kParts % P::kBands, memory);
+    const unsigned part = next<P::kParts>(cursor[kPart]);
+    if (part == 0) slide<P>(in, place, next<P::kBands>(cursor[kBand]), memory);
     const int8* const block = blocks + part * P::kBlockStep;
     const auto* weights = reinterpret_cast<const typename P::Weight*>(block);
     const auto* bias = reinterpret_cast<const Bias*>(block + P::kBiasAt);
@@ -210,44 +222,46 @@ TW_ALWAYS inline void convolve(Port& in, const int8* blocks, const int32* place,
 
     const uint8* windows =
         first_window<P>(memory) + (P::kDepthwise ? part * P::kResultPlanes * P::kPitch : 0);
-    for (unsigned plane = 0; plane < P::kResultPlanes; plane += P::kBlockColumns) {
-        each_run<P>(windows, [&](const uint8* x, unsigned pixel) TW_ALWAYS {
-            Product sums[P::kBlockColumns];
-            if constexpr (P::kBias) {
+    for (unsigned plane = 0; plane < P::kResultPlanes; plane += P::kBlockColumns)
+        chess_prepare_for_pipelining {
+            each_run<P>(windows, [&](const uint8* x, unsigned pixel) TW_ALWAYS {
+                Product sums[P::kBlockColumns];
+                if constexpr (P::kBias) {
+                    unrolled<P::kBlockColumns>([&](unsigned c) TW_ALWAYS {
+                        sums[c] = Product(biased<typename P::Sum, Product::size_C>(bias, plane + c));
+                    });
+                }
+                sum_taps<P>(x, weights, sums);
+                // A cascade read that the compiler moved up would make the tiles of a chain take turns.
+                if constexpr (given<From>) chess_separator_scheduler();
                 unrolled<P::kBlockColumns>([&](unsigned c) TW_ALWAYS {
-                    sums[c] = Product(biased<typename P::Sum, Product::size_C>(bias, plane + c));
+                    aie::accum<typename P::Sum, Product::size_C> total = sums[c].to_accum();
+                    if constexpr (given<From>) total = aie::add(total, readincr_v<Product::size_C>(from));
+                    finish(total, plane + c, pixel);
                 });
-            }
-            sum_taps<P>(x, weights, sums);
-            // A cascade read that the compiler moved up would make the tiles of a chain take turns.
-            if constexpr (given<From>) chess_separator_scheduler();
-            unrolled<P::kBlockColumns>([&](unsigned c) TW_ALWAYS {
-                aie::accum<typename P::Sum, Product::size_C> total = sums[c].to_accum();
-                if constexpr (given<From>) total = aie::add(total, readincr_v<Product::size_C>(from));
-                finish(total, plane + c, pixel);
             });
-        });
-        weights += P::kRowTaps * P::kColumnTaps * (P::kDepthwise ? 1 : P::kPlanes) * P::kBlockColumns * 64;
-        if constexpr (P::kDepthwise) windows += P::kBlockColumns * P::kPitch;
-    }
+            weights +=
+                P::kRowTaps * P::kColumnTaps * (P::kDepthwise ? 1 : P::kPlanes) * P::kBlockColumns * 64;
+            if constexpr (P::kDepthwise) windows += P::kBlockColumns * P::kPitch;
+        }
 }
 
 }  // namespace lines
 
 // A tile that passes its sums east.
 template <class P, class Port, class From>
-inline void line_conv_part(Port& in, const int8* blocks, const int32* place, unsigned firing, uint8* frame,
+inline void line_conv_part(Port& in, const int8* blocks, const int32* place, int32* cursor, uint8* frame,
                            From from, output_cascade<typename P::Sum>* to) {
-    lines::convolve<P>(in, blocks, place, firing, frame, from, [&](const int32*) TW_ALWAYS {
+    lines::convolve<P>(in, blocks, place, cursor, frame, from, [&](const int32*) TW_ALWAYS {
         return [to](const auto& sums, unsigned, unsigned) TW_ALWAYS { writeincr(to, sums); };
     });
 }
 
 // The last tile of a cascade, or the only one. Its results are planes, each of the band's rows.
 template <class P, class Port, class From>
-inline void line_conv(Port& in, const int8* blocks, const int32* place, unsigned firing, uint8* frame,
+inline void line_conv(Port& in, const int8* blocks, const int32* place, int32* cursor, uint8* frame,
                       From from, typename P::Result* __restrict y) {
-    lines::convolve<P>(in, blocks, place, firing, frame, from, [&](const int32* table) TW_ALWAYS {
+    lines::convolve<P>(in, blocks, place, cursor, frame, from, [&](const int32* table) TW_ALWAYS {
         return
             [y, epilogue = Epilogue<P, P::kM * 8>(table)](const auto& sums, unsigned plane, unsigned pixel)
                 TW_ALWAYS { epilogue.store(y + (plane * P::kRows * P::kColumns + pixel) * 8, sums, plane); };
@@ -255,9 +269,9 @@ inline void line_conv(Port& in, const int8* blocks, const int32* place, unsigned
 }
 
 template <class P, class Port, class T>
-inline void line_pool(Port& in, const int32* place, unsigned firing, uint8* frame, T* __restrict y) {
+inline void line_pool(Port& in, const int32* place, int32* cursor, uint8* frame, T* __restrict y) {
     constexpr unsigned kRowBytes = P::kRowDilation * P::kPlanes * P::kPitch;
-    lines::slide<P>(in, place, firing % P::kBands, frame);
+    lines::slide<P>(in, place, lines::next<P::kBands>(cursor[lines::kBand]), frame);
     const uint8* windows = lines::first_window<P>(frame);
     for (unsigned plane = 0; plane < P::kPlanes;
          ++plane, windows += P::kPitch, y += P::kRows * P::kColumns * 8) {

@@ -10,13 +10,12 @@ from tilewright.counting import ceil_div, divisors
 from tilewright.hardware.aie.devices import Device
 from tilewright.ir import DType, Node
 from tilewright.targets.aie.families.common.planes import Image
-from tilewright.targets.aie.families.lines.frame import PLACE_BYTES, Feed, Frame
+from tilewright.targets.aie.families.lines.frame import CURSOR, PLACE_BYTES, Feed, Frame
 from tilewright.targets.aie.families.lines.raster import LineSplit, Raster, Span
 from tilewright.targets.aie.model.layer import (
     ALIGNMENT,
     LOOP_CYCLES,
     START_CYCLES,
-    Firing,
     Kernel,
     Layer,
     Split,
@@ -88,7 +87,7 @@ class LinePooling(Layer):
         arguments = (
             frame.read(Raster.of_images(x.shape), feed, copy),
             frame.place(feed, copy, x.dtype.store([float(bounds[not self._greatest])])),
-            Firing(),
+            CURSOR,
             frame.memory(feed),
             Write(self._results.pattern(Span(copy * split.columns, split.columns), feed.own)),
         )

@@ -14,7 +14,6 @@ import numpy as np
 from tilewright.counting import ceil_div, divisors, round_up
 from tilewright.hardware.aie.devices import Device
 from tilewright.hardware.aie.mmul import Mmul
-from tilewright.hardware.aie.timing.constants import UNROLLED_TRIPS
 from tilewright.ir import DType, Graph, Node, Shape, ops
 from tilewright.ir.ops.integer import ZeroPointMatMul
 from tilewright.targets.aie.families.common.epilogue import Epilogue
@@ -23,6 +22,7 @@ from tilewright.targets.aie.model.access import AccessPattern, Loop
 from tilewright.targets.aie.model.layer import (
     CHANNEL_GRAIN,
     LOOP_CYCLES,
+    SHORT_LOOP,
     START_CYCLES,
     Constant,
     Kernel,
@@ -175,7 +175,7 @@ class MatMul(Layer):
             f"matmul: {self._epilogue.kind}": self._epilogue.size * mmul.m * mmul.n / 32,
             "matmul: blocks": 2,
             "matmul: loops": LOOP_CYCLES * (steps > 1) / 2,
-            "matmul: long loops": LOOP_CYCLES * (steps > UNROLLED_TRIPS) / 2,
+            "matmul: long loops": LOOP_CYCLES * (steps > SHORT_LOOP) / 2,
         }
         columns = split.items * split.width // mmul.n
         work = scaled(block, columns * (split.rows // mmul.m + bool(self._zero_points[0])))

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from tilewright.counting import divisors, round_up
 from tilewright.errors import Refusal
 from tilewright.hardware.aie.devices import WORD_BYTES, Device
-from tilewright.hardware.aie.timing.constants import UNROLLED_TRIPS
 from tilewright.ir import Array, DType, Graph, Node, Shape, ops
 from tilewright.targets.aie.families.common.boxes import Cuts, box_cuts, box_pattern, corner
 from tilewright.targets.aie.families.rewrites.views import is_beside_a_port
@@ -23,6 +22,7 @@ from tilewright.targets.aie.model.layer import (
     C_TYPES,
     CHANNEL_GRAIN,
     LOOP_CYCLES,
+    SHORT_LOOP,
     START_CYCLES,
     Constant,
     Kernel,
@@ -190,7 +190,7 @@ class Rearrangement(Layer):
         return {
             "views: start": START_CYCLES,
             "views: runs": runs * LOOP_CYCLES,
-            "views: loops": runs * LOOP_CYCLES * (split.repeats > UNROLLED_TRIPS) / 2,
+            "views: loops": runs * LOOP_CYCLES * (split.repeats > SHORT_LOOP) / 2,
             "views: copies": runs * split.repeats * 3,
         }
 
