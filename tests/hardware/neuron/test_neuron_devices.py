@@ -7,8 +7,9 @@ from tilewright.hardware.neuron import costs, device
 def test_targets_go_by_aws_s_names():
     assert device("trn1n") is device("gen2") is device("trn1")
     assert (round(device("inf2").peak_tflops), round(device("gen3").peak_tflops)) == (92, 79)
-    with pytest.raises(Refusal, match="NeuronCore-v4"):
-        device("trn3")
+    assert device("gen4") is device("trn3")
+    with pytest.raises(Refusal, match="not a Neuron target"):
+        device("trn9")
     with pytest.raises(Refusal, match="Did you mean 'trn2'"):
         device("trn22")
 

@@ -23,6 +23,8 @@ RSQRT_CYCLES = 4
 """For each element, on GpSimd: AWS's reference gives a quarter of the Scalar engine's rate."""
 POWER_CYCLES = RSQRT_CYCLES
 """A guess, and the least that is likely: AWS gives no figure, and a reciprocal root is one power."""
+V4_ELEMENTS_A_CYCLE = 4
+"""Of `quantize_mx`, `exponential` and `rand2` on the Vector engine, from AWS's guide to Trainium3."""
 DYNAMIC_OFFSET_CYCLES = 600
 PARTITIONS_PER_DMA_ENGINE = 8
 DMA_LOOKAHEAD = 8
@@ -61,6 +63,11 @@ def tensor_tensor_cycles(device: Device, n: int, *, half_floats: bool = False, p
         # The guide gives v2's 2n for other types, but kernels timed on trn2 take n.
         return n / 2 if half_floats and not psum else n
     return n if psum or half_floats else 2 * n
+
+
+def scalar_copy_cycles(device: Device, n: int, *, half_floats: bool) -> float:
+    """`tensor_copy` or `tensor_scalar` on the Scalar engine."""
+    return n / 2 if half_floats and device.has(Capability.FAST_SCALAR) else n
 
 
 def gpsimd_cycles(n: float) -> float:

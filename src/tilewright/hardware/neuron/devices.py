@@ -23,10 +23,29 @@ class Capability(Enum):
     RECIPROCAL_BIAS = "a bias with the Scalar engine's reciprocal"
     SBUF_COLLECTIVES = "collectives on tiles in SBUF"
     SCALAR_COPY = "tensor_copy on the Scalar engine"
+    DMA_PRIORITY = "priorities for DMAs and collectives"
+    FAST_SCALAR = "a Scalar engine that copies and scales 16-bit floats two at a time"
+    MICROSCALING = "MXFP8 and MXFP4 matmuls that contract 512 rows in the time of 128, and their types"
+    OCP_FP8 = "float8_e4m3fn on the Tensor engine"
+    V4_FUNCTIONS = "activate2, exponential, rand2, abs_max, abs_min, prelu and log1p"
+    WIDE_MATMUL = "matmuls that write several PSUM banks, and bfloat16"
+
+    @property
+    def generation(self) -> int:
+        """The first that has it, from AWS's architecture guides and the reference of `nki.isa`."""
+        return 4 if self in _SINCE_V4 else 3
 
 
-_CAPABILITIES = {2: frozenset[Capability](), 3: frozenset(Capability)}
-"""By generation, from AWS's architecture guides and the reference of `nki.isa`."""
+_SINCE_V4 = frozenset(
+    (
+        Capability.DMA_PRIORITY,
+        Capability.FAST_SCALAR,
+        Capability.MICROSCALING,
+        Capability.OCP_FP8,
+        Capability.V4_FUNCTIONS,
+        Capability.WIDE_MATMUL,
+    )
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,7 +81,7 @@ class Device:
     ramp_speed: float = 0.5
 
     def has(self, capability: Capability) -> bool:
-        return capability in _CAPABILITIES[self.generation]
+        return capability.generation <= self.generation
 
     @property
     def peak_tflops(self) -> float:
@@ -108,12 +127,25 @@ _TRN2 = Device(
     overheads=fitted_overheads("trn2"),
     accuracy=accuracy("trn2"),
 )
+# No kernel timings are published for trn3, so it keeps trn2's overheads, and its links.
+_TRN3 = replace(
+    _TRN2,
+    name="trn3",
+    generation=4,
+    vector_ghz=1.2,
+    sbuf_bytes=32 << 20,
+    sbuf_bytes_per_partition=245_752,
+    dma_engine_bytes_per_ns=33.0,
+    hbm_bytes_per_ns=1175.0,
+    hbm_bytes=36 << 30,
+)
 _DEVICES = {
     "trn2": _TRN2,
+    "trn3": _TRN3,
     "trn1": _TRN1,
     "inf2": replace(_TRN1, name="inf2", link_bytes_per_ns=103.0),
 }
-_ALIASES = {"trn1n": "trn1", "gen2": "trn1", "gen3": "trn2"}
+_ALIASES = {"trn1n": "trn1", "gen2": "trn1", "gen3": "trn2", "gen4": "trn3"}
 
 TARGETS = tuple(_DEVICES)
 
@@ -122,6 +154,4 @@ def device(target: str) -> Device:
     """The device that a target name, or one of AWS's other spellings of it, stands for."""
     if found := _DEVICES.get(_ALIASES.get(target, target)):
         return found
-    if target in ("trn3", "gen4"):
-        raise Refusal(f"{target} has NeuronCore-v4, which is not modelled", "Use trn2, trn1 or inf2.")
     raise Refusal(f"{target!r} is not a Neuron target", suggest(target, TARGETS))

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tilewright.hardware.neuron import costs
+from tilewright.hardware.neuron import Capability, costs
 from tilewright.hardware.neuron.timing.trace import (
     Buffer,
     Detail,
@@ -23,7 +23,7 @@ from tilewright.hardware.neuron.timing.trace import (
     register_region,
 )
 from tilewright.sim.nki import layout
-from tilewright.sim.nki.dtypes import Array, ElementType
+from tilewright.sim.nki.dtypes import MX_TYPES, Array, ElementType
 from tilewright.sim.nki.errors import OUR_FOLDER, SOURCE_LINES, KernelError
 from tilewright.sim.nki.memory import Bytes, MemoryRegion, Storage
 from tilewright.sim.nki.placement import PlacedMemory
@@ -140,6 +140,11 @@ class Core:
     ) -> NkiTensor:
         total = math.prod(shape) * kind.size
         memory = region._value_
+        if kind.name in MX_TYPES and not self.device.has(Capability.MICROSCALING):
+            raise KernelError(
+                f"{kind.name} needs NeuronCore-v4, and {self.device.name} has v{self.device.generation}",
+                "Target trn3, or use float8_e4m3 (largest value 240) or float8_e5m2.",
+            )
         if memory in self.placed:
             if len(shape) < 2:
                 raise KernelError(

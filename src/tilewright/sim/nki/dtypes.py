@@ -9,11 +9,13 @@ import numpy as np
 import numpy.typing as npt
 
 from tilewright.errors import suggest
-from tilewright.sim.nki.errors import KernelError, refuse_v4
+from tilewright.sim.nki.errors import KernelError
 
 Array = npt.NDArray[Any]
 
-V4_TYPES = ("float8_e8m0fnu", "float8_e4m3fn_x4", "float8_e5m2_x4", "float4_e2m1fn_x4")
+PACKED_TYPES = {"float8_e4m3fn_x4": np.uint32, "float8_e5m2_x4": np.uint32, "float4_e2m1fn_x4": np.uint16}
+"""Four floats in one word, the first in its lowest bits."""
+MX_TYPES = frozenset(("float8_e8m0fnu", *PACKED_TYPES))
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -34,6 +36,7 @@ class ElementType:
         if self.is_float and self.name != "bfloat16":
             # A table is several times faster than NumPy's and ml_dtypes' own casts.
             return _all_values(self).take(stored.view(self.bits))
+        self._check_unpacked()
         return stored.astype(np.float32)
 
     def narrow(self, values: Array) -> Array:
@@ -42,6 +45,7 @@ class ElementType:
         Floats overflow to infinity, or to NaN if they have none; integers saturate, and NaN becomes 0.
         """
         if not self.is_float:
+            self._check_unpacked()
             limits = np.iinfo(self.numpy)
             whole = np.rint(values, dtype=np.float64 if self.size == 4 else np.float32)
             whole[np.isnan(whole)] = 0
@@ -49,6 +53,13 @@ class ElementType:
         if self.size == 1:
             return _narrow_to_fp8(self, values)
         return round_to_tf32(values) if self.name == "tfloat32" else values
+
+    def _check_unpacked(self) -> None:
+        if self.name in PACKED_TYPES:
+            raise KernelError(
+                f"this instruction cannot compute with {self.name}",
+                "Only nisa.quantize_mx and nisa.nc_matmul_mx can; copies must keep the type.",
+            )
 
 
 def _element_type(name: str, numpy: Any, is_float: bool) -> ElementType:
@@ -70,6 +81,8 @@ TYPES = {
     "float8_e4m3": _element_type("float8_e4m3", ml_dtypes.float8_e4m3, True),
     "float8_e4m3fn": _element_type("float8_e4m3fn", ml_dtypes.float8_e4m3fn, True),
     "float8_e5m2": _element_type("float8_e5m2", ml_dtypes.float8_e5m2, True),
+    "float8_e8m0fnu": _element_type("float8_e8m0fnu", ml_dtypes.float8_e8m0fnu, True),
+    **{name: _element_type(name, word, False) for name, word in PACKED_TYPES.items()},
 }
 
 
@@ -83,8 +96,6 @@ def element_type(dtype: object) -> ElementType:
         raise KernelError(f"{dtype!r} is not an element type", "Use one such as nl.float32.")
     if found := TYPES.get(name):
         return found
-    if name in V4_TYPES:
-        refuse_v4(name, "Use float8_e4m3 (largest value 240) or float8_e5m2.")
     raise KernelError(f"NKI has no element type {name}", suggest(name, TYPES))
 
 

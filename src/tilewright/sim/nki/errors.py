@@ -24,8 +24,8 @@ class MissingName(KernelError, AttributeError):
     """A name that `nki` does not have. As an AttributeError, it leaves `hasattr` working."""
 
 
-def refuse_v4(what: str, fix: str = "") -> NoReturn:
-    raise KernelError(f"{what} needs NeuronCore-v4 (trn3), which is not modelled", fix)
+def refuse_unmodelled(what: str, fix: str) -> NoReturn:
+    raise KernelError(f"{what} needs NeuronCore-v4, and is not simulated even there", fix)
 
 
 def is_host_module(name: object) -> bool:

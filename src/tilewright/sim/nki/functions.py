@@ -91,6 +91,8 @@ ACTIVATIONS = {
     "exp": Activation(np.exp, "exp"),
     "tanh": Activation(np.tanh, "exp"),
     "log": Activation(np.log, "exp", (2.0**-64, 2.0**64)),
+    "log1p": Activation(np.log1p, "log1p"),
+    "prelu": Activation(lambda x: np.maximum(x, 0), None),
     "sigmoid": Activation(_sigmoid, "sigmoid"),
     "erf": Activation(erf, "sigmoid"),
     "erf_dx": Activation(lambda x: 2 / math.sqrt(math.pi) * np.exp(-x * x), "erf_dx"),

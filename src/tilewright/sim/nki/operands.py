@@ -17,6 +17,7 @@ from tilewright.sim.nki.tensor import NkiTensor
 E = TypeVar("E", bound=Enum)
 
 _NUMBERS = (float, int, np.number)
+_PRIORITIES = 4
 _MAX_FREE_AXES = 4
 _MAX_FREE_ELEMENTS = 1 << 16
 
@@ -166,4 +167,16 @@ def member(value: object, kind: type[E], role: str) -> E:
 
 def needs(core: Core, capability: Capability, what: str, fix: str = "") -> None:
     if not core.device.has(capability):
-        raise KernelError(f"{what} needs NeuronCore-v3, and {core.device.name} has v2", fix or "Target trn2.")
+        device, first = core.device, capability.generation
+        raise KernelError(
+            f"{what} needs NeuronCore-v{first}, and {device.name} has v{device.generation}",
+            fix or f"Target trn{first - 1}.",
+        )
+
+
+def priority(core: Core, value: object) -> None:
+    """Check a transfer's priority. The timing model serves all alike."""
+    if value is not None:
+        needs(core, Capability.DMA_PRIORITY, "a priority", "Leave `priority` out.")
+        if value not in range(_PRIORITIES):
+            raise KernelError(f"the priority is {value!r}", f"Give one from 0 to {_PRIORITIES - 1}.")

@@ -7,10 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.hardware.neuron import Capability
+from tilewright.sim.nki import operands
+from tilewright.sim.nki.core import current
 from tilewright.sim.nki.dtypes import Array
-from tilewright.sim.nki.errors import KernelError, refuse_v4
+from tilewright.sim.nki.errors import KernelError
 
 COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
+_BY_MAGNITUDE: dict[str, Callable[..., Array]] = {"abs_max": np.argmax, "abs_min": np.argmin}
+"""These compare magnitudes, and keep the sign."""
 _OUR_API = "tilewright.sim.nki.api"
 _SYNONYMS = {"max": "maximum", "min": "minimum", "sum": "add", "prod": "multiply"}
 
@@ -30,6 +35,9 @@ class Operator:
         if isinstance(self.apply, np.ufunc):
             result: Array = self.apply.reduce(values, axis=-1, keepdims=True)
             return result
+        if self.name in _BY_MAGNITUDE:
+            places = _BY_MAGNITUDE[self.name](np.abs(values), axis=-1, keepdims=True)
+            return np.take_along_axis(values, places, axis=-1)
         truths: Array = getattr(np, self.name).reduce(values != 0, axis=-1, keepdims=True)
         return truths.astype(np.float32)
 
@@ -44,6 +52,8 @@ _ALL = [
     Operator("multiply", np.multiply, identity=1.0),
     Operator("maximum", np.maximum, identity=-np.inf),
     Operator("minimum", np.minimum, identity=np.inf),
+    Operator("abs_max", lambda a, b: np.where(np.abs(a) > np.abs(b), a, b), identity=0.0),
+    Operator("abs_min", lambda a, b: np.where(np.abs(a) < np.abs(b), a, b), identity=np.inf),
     Operator("power", np.power),
     Operator("bypass", lambda a, _: a, unary=True),
     *(Operator(name, _truth(getattr(np, name))) for name in COMPARISONS),
@@ -74,10 +84,10 @@ def name_of(op: Any) -> str:
 
 def operator(op: Any, allowed: Collection[str] | None = None) -> Operator:
     name = name_of(op)
+    if name in _BY_MAGNITUDE:
+        operands.needs(current(), Capability.V4_FUNCTIONS, f"nl.{name}")
     if name in OPERATORS and (allowed is None or name in allowed):
         return OPERATORS[name]
-    if name in ("abs_max", "abs_min"):
-        refuse_v4(f"nl.{name}")
     if name in ("divide", "mod", "fmod"):
         raise KernelError(f"no instruction can {name}", "Multiply by the result of nisa.reciprocal.")
     if allowed is not None:

@@ -130,7 +130,9 @@ class Simulator:
         from_environment = self.device.max_lnc > 1 and os.environ.get("NEURON_LOGICAL_NC_CONFIG") == "2"
         lnc = kernel.lnc or rank.default_lnc or (2 if from_environment else 1)
         if lnc not in range(1, self.device.max_lnc + 1):
-            raise Refusal(f"{self.device.name} cannot run at LNC {lnc}", "Use LNC 1, or LNC 2 on trn2.")
+            raise Refusal(
+                f"{self.device.name} cannot run at LNC {lnc}", "Use LNC 1, or LNC 2 on trn2 or trn3."
+            )
         launch = Launch(kernel, self.device, self.release, rank, lnc, self.arithmetic, self._keeps, self.fold)
         outputs = launch.run(args, kwargs)
         rank.launches.append([core.trace for core in launch.cores] if self.timing else [])

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from tilewright.sim.nki import layout
 from tilewright.sim.nki.dtypes import element_type
-from tilewright.sim.nki.errors import KernelError, refuse_v4
+from tilewright.sim.nki.errors import KernelError, refuse_unmodelled
 from tilewright.sim.nki.layout import whole_number
 from tilewright.sim.nki.memory import MemoryRegion
 from tilewright.sim.nki.registers import Register
@@ -268,7 +268,7 @@ class NkiTensor(View):
         return NkiTensor(self.storage, kind, shape, strides, start, indirection)
 
     def indirect(self, index: "NkiTensor", num_elem: int | None = None) -> NoReturn:
-        refuse_v4("tensor indirection", "Use nisa.nc_n_gather, or a DMA with vector_offset.")
+        refuse_unmodelled("tensor indirection", "Use nisa.nc_n_gather, or a DMA with vector_offset.")
 
     def _with(self, shape: Sequence[int], strides: Sequence[int]) -> "NkiTensor":
         return NkiTensor(self.storage, self.kind, tuple(shape), tuple(strides), self.offset, self.indirection)

@@ -16,8 +16,6 @@ float32 = "float32"
 float8_e4m3 = "float8_e4m3"
 float8_e4m3fn = "float8_e4m3fn"
 float8_e5m2 = "float8_e5m2"
-
-# Kernels that also serve NeuronCore-v4 mention these; making a tensor of one is refused.
 float8_e8m0fnu = "float8_e8m0fnu"
 float8_e4m3fn_x4 = "float8_e4m3fn_x4"
 float8_e5m2_x4 = "float8_e5m2_x4"

@@ -8,7 +8,7 @@ from tilewright.hardware.neuron.timing.trace import Exchange, Instruction, Unit
 from tilewright.sim.nki import operands
 from tilewright.sim.nki.core import Core, current
 from tilewright.sim.nki.dtypes import Array
-from tilewright.sim.nki.errors import KernelError, refuse_v4
+from tilewright.sim.nki.errors import KernelError
 from tilewright.sim.nki.tensor import NkiTensor
 
 Tensors = Sequence[NkiTensor]
@@ -36,8 +36,7 @@ class _Offer(NamedTuple):
 def pairs(srcs: Tensors, dsts: Tensors, priority: Any, hbm_only: bool = False) -> list[tuple[NkiTensor, ...]]:
     """Each source with its destination, once both are checked."""
     core = current()
-    if priority is not None:
-        refuse_v4("a priority", "Leave it out.")
+    operands.priority(core, priority)
     if not (isinstance(srcs, list | tuple) and isinstance(dsts, list | tuple) and len(srcs) == len(dsts) > 0):
         raise KernelError("srcs and dsts must be lists of equal length")
     memories = {operands.tensor(end, "each of srcs and dsts").storage.memory for end in (*srcs, *dsts)}

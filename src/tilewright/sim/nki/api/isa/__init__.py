@@ -1,10 +1,10 @@
 """`nki.isa`: one function for each instruction. Each writes to `dst` and returns a handle for ordering."""
 
-from collections.abc import Callable
 from typing import NoReturn
 
 from tilewright.errors import suggest
 from tilewright.hardware.neuron.timing.trace import Instruction as NkiInstruction
+from tilewright.sim.nki.api.isa.activations import activate2, exponential
 from tilewright.sim.nki.api.isa.constants import (
     dge_mode,
     dma_engine,
@@ -36,7 +36,15 @@ from tilewright.sim.nki.api.isa.elementwise import (
 )
 from tilewright.sim.nki.api.isa.engines import get_nc_sub_version, get_nc_version
 from tilewright.sim.nki.api.isa.matmul import nc_matmul, nc_transpose
-from tilewright.sim.nki.api.isa.randomness import dropout, rand_get_state, rand_set_state, rng, set_rng_seed
+from tilewright.sim.nki.api.isa.microscaling import nc_matmul_mx, quantize_mx
+from tilewright.sim.nki.api.isa.randomness import (
+    dropout,
+    rand2,
+    rand_get_state,
+    rand_set_state,
+    rng,
+    set_rng_seed,
+)
 from tilewright.sim.nki.api.isa.reductions import (
     bn_aggr,
     bn_stats,
@@ -66,7 +74,7 @@ from tilewright.sim.nki.api.isa.selection import (
     tensor_copy_predicated,
 )
 from tilewright.sim.nki.errors import KernelError as NkiValidationError
-from tilewright.sim.nki.errors import MissingName, refuse_v4
+from tilewright.sim.nki.errors import MissingName
 from tilewright.sim.nki.registers import VirtualRegister
 
 __all__ = [
@@ -149,17 +157,6 @@ vector_engine = engine.vector
 scalar_engine = engine.scalar
 gpsimd_engine = engine.gpsimd
 unknown_engine = engine.unknown
-
-
-def _only_on_v4(name: str, fix: str) -> Callable[..., NoReturn]:
-    return lambda *_, **__: refuse_v4(f"nisa.{name}", fix)
-
-
-nc_matmul_mx = _only_on_v4("nc_matmul_mx", "Use nisa.nc_matmul, with double_row for FP8.")
-quantize_mx = _only_on_v4("quantize_mx", "Scale with nisa.tensor_scalar into a float8_e4m3 tile.")
-activate2 = _only_on_v4("activate2", "Use nisa.activation.")
-exponential = _only_on_v4("exponential", "Use nisa.activation with op=nl.exp.")
-rand2 = _only_on_v4("rand2", "Use nisa.rng.")
 
 
 def __getattr__(name: str) -> NoReturn:

@@ -10,7 +10,7 @@ from tilewright.sim.nki.api.isa.constants import dma_engine as DmaEngine
 from tilewright.sim.nki.api.isa.constants import engine as Engine
 from tilewright.sim.nki.api.isa.dma import transfer
 from tilewright.sim.nki.core import Core, current
-from tilewright.sim.nki.errors import KernelError, refuse_v4
+from tilewright.sim.nki.errors import KernelError
 from tilewright.sim.nki.memory import MemoryRegion
 from tilewright.sim.nki.operators import Operator, operator
 from tilewright.sim.nki.tensor import NkiTensor
@@ -88,8 +88,7 @@ def _exchange(
     core, op = current(), "sendrecv_compute" if alu else "sendrecv"
     _check_two_cores(core)
     operands.same_type(dst, src)
-    if priority is not None:
-        refuse_v4("a DMA priority", "Leave `priority` out.")
+    operands.priority(core, priority)
     if (dst.shape[0], dst.free_size) != (src.shape[0], src.free_size):
         raise KernelError(f"src has the shape {src.shape} and dst {dst.shape}", "Make them equal.")
     if addressee not in (0, 1) or source not in (0, 1):

@@ -16,7 +16,7 @@ from tilewright.sim.nki.api.isa.constants import engine as Engine
 from tilewright.sim.nki.api.isa.constants import oob_mode as Oob
 from tilewright.sim.nki.core import Core, current
 from tilewright.sim.nki.dtypes import Array
-from tilewright.sim.nki.errors import KernelError, refuse_v4
+from tilewright.sim.nki.errors import KernelError
 from tilewright.sim.nki.operators import operator
 from tilewright.sim.nki.tensor import NkiTensor
 
@@ -231,8 +231,7 @@ def _check_ends(
     # A 64-bit argument whose values fit has become 32-bit, and a copy to a 64-bit tile undoes that.
     if 8 in (dst.kind.size, src.kind.size) and src.dtype not in (dst.dtype, dst.dtype.replace("64", "32")):
         raise KernelError(f"a DMA cannot convert {src.dtype} to {dst.dtype}", "Give both the same type.")
-    if priority is not None:
-        refuse_v4("a DMA priority", "Leave `priority` out.")
+    operands.priority(current(), priority)
     operands.member(oob_mode, constants.oob_mode, "oob_mode")
 
 

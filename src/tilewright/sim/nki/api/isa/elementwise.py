@@ -12,8 +12,8 @@ from tilewright.sim.nki.api.isa.constants import engine as Engine
 from tilewright.sim.nki.api.isa.constants import reduce_cmd as Command
 from tilewright.sim.nki.api.isa.engines import Reduction, unit_for
 from tilewright.sim.nki.core import Core, current
-from tilewright.sim.nki.dtypes import Array
-from tilewright.sim.nki.errors import KernelError, refuse_v4
+from tilewright.sim.nki.dtypes import PACKED_TYPES, Array
+from tilewright.sim.nki.errors import KernelError, refuse_unmodelled
 from tilewright.sim.nki.functions import ACTIVATIONS, Activation
 from tilewright.sim.nki.operators import OPERATORS, Operator, arithmetic, name_of, operator
 from tilewright.sim.nki.psum import Content
@@ -65,6 +65,8 @@ def memset(
     fill = operands.number(value, "value")
     if not dst.kind.is_float and not (fill.is_integer() and -(1 << 31) <= fill < 1 << 32):
         raise KernelError(f"a tile of {dst.dtype} cannot be filled with {value}", "Give a 32-bit integer.")
+    if fill and dst.dtype in PACKED_TYPES:
+        raise KernelError(f"a tile of {dst.dtype} can be filled only with 0")
     cycles = n / 2 if dst.kind.is_half and fill == 0 else n
     content = Content.ZEROS if fill == 0 else Content.OTHER
     instruction = core.issue("memset", unit, cycles, (dst,), (), name, content=content)
@@ -236,14 +238,9 @@ def activation(
     """`op(data * scale + bias)` on the Scalar engine, which can also sum the results in each partition."""
     core = current()
     n, partitions = operands.tiles(dst=dst, data=data), data.shape[0]
-    function_name = name_of(op)
-    if function_name in ("prelu", "log1p") or engine is Engine.gpsimd:
-        refuse_v4("an activation on GpSimd" if function_name in ACTIVATIONS else f"nl.{function_name}")
-    if function_name not in ACTIVATIONS:
-        raise KernelError(
-            f"the Scalar engine has no function nl.{function_name}", suggest(function_name, ACTIVATIONS)
-        )
-    function = ACTIVATIONS[function_name]
+    function_name, function = activation_function(core, op)
+    if engine is Engine.gpsimd:
+        refuse_unmodelled("an activation on GpSimd", "Leave `engine` out.")
     unit_for(engine, Unit.SCALAR)
     operands.per_partition(scale, "scale", partitions)
     if bias is not None:
@@ -274,7 +271,7 @@ def activation(
             values = values * operands.scalar_values(scale)
         if bias is not None:
             values = values + operands.scalar_values(bias)
-        values = function.apply(_within_range(core, function_name, function, values))
+        values = function.apply(within_range(core, function_name, function, values))
         if reduction is not None:
             reduction.add(values)
         dst.put_floats(values)
@@ -293,6 +290,15 @@ def activation_reduce(
 ) -> Instruction:
     """`activation` with a sum that starts from zero."""
     return activation(dst, op, data, bias, scale, reduce_op, reduce_res, Command.reset_reduce, name)
+
+
+def activation_function(core: Core, op: Any) -> tuple[str, Activation]:
+    name = name_of(op)
+    if name in ("prelu", "log1p"):
+        operands.needs(core, Capability.V4_FUNCTIONS, f"nl.{name}")
+    if name not in ACTIVATIONS:
+        raise KernelError(f"the Scalar engine has no function nl.{name}", suggest(name, ACTIVATIONS))
+    return name, ACTIVATIONS[name]
 
 
 def apply_scalar(alu: Operator, values: Array, operand: Any, reverse: bool) -> Array:
@@ -342,7 +348,7 @@ def _one_input_cycles(core: Core, unit: Unit, n: int, dst: NkiTensor, src: NkiTe
     if unit is Unit.GPSIMD:
         return costs.gpsimd_cycles(n)
     if unit is Unit.SCALAR:
-        return n
+        return costs.scalar_copy_cycles(core.device, n, half_floats=dst.kind.is_half and src.kind.is_half)
     contiguous = dst.strides[-1] == 1 and src.strides[-1] == 1
     in_sbuf = dst.storage.memory == src.storage.memory == "sbuf"
     halves = dst.kind.is_half and src.kind.is_half and (contiguous or in_sbuf)
@@ -351,10 +357,12 @@ def _one_input_cycles(core: Core, unit: Unit, n: int, dst: NkiTensor, src: NkiTe
 
 def _either_engine(asked: Engine, n: int, dst: NkiTensor, src: NkiTensor) -> EitherEngine | None:
     """The Scalar engine computes in FP32, so only floats are sure to pass through it unchanged."""
-    return EitherEngine(n) if asked is Engine.unknown and dst.kind.is_float and src.kind.is_float else None
+    if asked is not Engine.unknown or not (dst.kind.is_float and src.kind.is_float):
+        return None
+    return EitherEngine(_one_input_cycles(current(), Unit.SCALAR, n, dst, src))
 
 
-def _within_range(core: Core, name: str, function: Activation, values: Array) -> Array:
+def within_range(core: Core, name: str, function: Activation, values: Array) -> Array:
     """Inputs for which the engine's tables are wrong become NaN, so that no test passes on them."""
     if function.magnitudes is None:
         return values

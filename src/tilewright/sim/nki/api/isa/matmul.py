@@ -12,7 +12,7 @@ from tilewright.sim.nki.api.isa.constants import matmul_perf_mode
 from tilewright.sim.nki.api.isa.engines import unit_for
 from tilewright.sim.nki.core import Core, current
 from tilewright.sim.nki.dtypes import Array, round_to_tf32
-from tilewright.sim.nki.errors import KernelError, refuse_v4
+from tilewright.sim.nki.errors import KernelError
 from tilewright.sim.nki.psum import Content, content_of
 from tilewright.sim.nki.tensor import NkiTensor
 
@@ -34,15 +34,15 @@ def nc_matmul(
 ) -> Instruction:
     """Write or add `stationary.T @ moving` to PSUM; the partition axis is the one contracted."""
     core = current()
-    _check_memories(dst, stationary=stationary, moving=moving)
+    check_memories(dst, stationary=stationary, moving=moving)
     if isinstance(perf_mode, str):
         perf_mode = matmul_perf_mode.__members__.get(perf_mode, perf_mode)
     depth = (
         1 if perf_mode is matmul_perf_mode.none else _check_double_row(core, perf_mode, stationary, moving)
     )
     k, m, n = stationary.shape[0], stationary.free_size // depth, moving.free_size // depth
-    _check_sizes(core, dst, k, m, n, moving)
-    share = _check_tiling(core, tile_position, tile_size, k, m, depth) if tile_position or tile_size else 1.0
+    check_sizes(core, dst, k, m, n, moving)
+    share = check_tiling(core, tile_position, tile_size, k, m, depth) if tile_position or tile_size else 1.0
     exact = is_transpose and core.device.has(Capability.EXACT_TRANSPOSE)
     if exact:
         if depth > 1:
@@ -50,7 +50,7 @@ def nc_matmul(
         operands.same_type(dst, stationary)
     else:
         _check_types(dst, stationary, moving, is_transpose)
-    adds = False if exact else _adds(core, dst, accumulate)
+    adds = False if exact else where_it_adds(core, dst, accumulate)
     onezero = is_stationary_onezero or is_moving_onezero or exact
     cycles = costs.matmul_cycles(m, n, stationary.dtype, onezero=onezero) * share
     if is_transpose:
@@ -69,12 +69,16 @@ def nc_matmul(
         dst.put(stationary.rows()[(moving.floats() != 0).argmax(axis=0)].T)
         return instruction
     product = _inputs(stationary).reshape(k * depth, m).T @ _inputs(moving).reshape(k * depth, n)
+    put_product(dst, product, adds)
+    return instruction
+
+
+def put_product(dst: NkiTensor, product: Array, adds: bool | Array) -> None:
     if adds is False:
         dst.put_floats(product)
     else:
         held, product = dst.array(), product.reshape(dst.shape)
-        held[...] = np.add(product, held, out=product, where=adds)
-    return instruction
+        held[...] = np.add(product, dst.kind.widen(held), out=product, where=adds)
 
 
 def nc_transpose(
@@ -99,7 +103,7 @@ def nc_transpose(
         operands.same_type(dst, data)
     cycles = n
     if unit is Unit.TENSOR:
-        _check_memories(dst, data=data)
+        check_memories(dst, data=data)
         cycles = costs.transpose_cycles(core.device, partitions, n, data.dtype)
         core.trace.transpose_flops += 2 * partitions * partitions * n
     content = Content.MATMUL if unit is Unit.TENSOR else Content.OTHER
@@ -116,14 +120,13 @@ def _inputs(operand: NkiTensor) -> Array:
     return round_to_tf32(operand.floats()) if operand.kind.name == "tfloat32" else operand.floats()
 
 
-def _check_memories(dst: NkiTensor, **inputs: NkiTensor) -> None:
+def check_memories(dst: NkiTensor, **inputs: NkiTensor) -> None:
     for role, operand in inputs.items():
         if operands.tile(operand, role).storage.memory != "sbuf":
             operands.in_sbuf("the Tensor engine reads only SBUF", **inputs)
         if operand.kind.name == "float8_e4m3fn":
-            refuse_v4(
-                "float8_e4m3fn on the Tensor engine", "Use float8_e4m3 (largest value 240) or float8_e5m2."
-            )
+            fix = "Use float8_e4m3 (largest value 240) or float8_e5m2."
+            operands.needs(current(), Capability.OCP_FP8, "float8_e4m3fn on the Tensor engine", fix)
     if operands.tile(dst, "dst").storage.memory != "psum":
         raise KernelError(
             "dst is in SBUF, but the Tensor engine writes only PSUM", "Allocate it with buffer=nl.psum."
@@ -136,27 +139,33 @@ def _check_double_row(core: Core, perf_mode: object, stationary: NkiTensor, movi
         core, Capability.DOUBLE_ROW, "double_row", "Leave perf_mode out: FP8 is no faster on this core."
     )
     for role, operand in (("stationary", stationary), ("moving", moving)):
-        operands.typed(operand, f"in double_row mode, {role}", ("float8_e4m3", "float8_e5m2"))
+        operands.typed(
+            operand, f"in double_row mode, {role}", ("float8_e4m3", "float8_e5m2", "float8_e4m3fn")
+        )
         if operand.ndim < 3 or operand.shape[1] != 2:
             raise KernelError(f"{role} has the shape {operand.shape}", "double_row needs [partitions, 2, n].")
     return 2
 
 
-def _check_sizes(core: Core, dst: NkiTensor, k: int, m: int, n: int, moving: NkiTensor) -> None:
+def check_sizes(core: Core, dst: NkiTensor, k: int, m: int, n: int, moving: NkiTensor) -> None:
     device = core.device
     if moving.shape[0] != k:
         raise KernelError(
             f"stationary has {k} partitions and moving {moving.shape[0]}",
             "Both must have the contracted axis as their partition axis.",
         )
-    if m > device.max_stationary or n > device.max_moving:
+    wide = device.has(Capability.WIDE_MATMUL)
+    longest = device.psum_banks * device.psum_bank_bytes // dst.kind.size if wide else device.max_moving
+    if m > device.max_stationary or n > longest:
         raise KernelError(
             f"the free sizes are {m} (stationary) and {n} (moving), and the limits {device.max_stationary} "
-            f"and {device.max_moving}",
+            f"and {longest}",
             "Loop over smaller tiles.",
         )
     if dst.shape[0] != m or dst.free_size != n:
         raise KernelError(f"dst has the shape {dst.shape}", f"This product is {m} partitions of {n}.")
+    if wide:
+        return
     low, high = dst.region().box[2:4]
     if dst.indirection is None and low // device.psum_bank_bytes != (high - 1) // device.psum_bank_bytes:
         raise KernelError(
@@ -165,7 +174,7 @@ def _check_sizes(core: Core, dst: NkiTensor, k: int, m: int, n: int, moving: Nki
         )
 
 
-def _check_tiling(
+def check_tiling(
     core: Core, position: Sequence[int], size: Sequence[int], k: int, m: int, depth: int
 ) -> float:
     """Return the share of its time to charge: matmuls in different parts of the array run side by side."""
@@ -179,7 +188,9 @@ def _check_tiling(
     if k > size[0] or m > size[1]:
         raise KernelError(f"a stationary operand of {k} x {m} exceeds the tile_size {tuple(size)}")
     if depth > 1 and size[1] < 128:
-        raise KernelError("double_row does not work with column tiling", "Use a tile_size with 128 columns.")
+        raise KernelError(
+            "double_row and MX do not work with column tiling", "Use a tile_size with 128 columns."
+        )
     parts = core.device.partitions * core.device.max_stationary // (size[0] * size[1])
     core.tile_positions.append(tuple(position))
     return 1 / len(set(list(core.tile_positions)[-parts:]))
@@ -196,13 +207,16 @@ def _check_types(dst: NkiTensor, stationary: NkiTensor, moving: NkiTensor, is_tr
             f"{stationary.dtype} cannot be paired with {moving.dtype}",
             "If one input is float32 or tfloat32, the other must be too.",
         )
-    if dst.kind.name != "float32" and not (is_transpose and dst.kind is stationary.kind):
+    if {stationary.dtype, moving.dtype} == {"float8_e4m3", "float8_e4m3fn"}:
+        raise KernelError("float8_e4m3 cannot be paired with float8_e4m3fn", "Give both the same type.")
+    narrow = dst.kind.name == "bfloat16" and current().device.has(Capability.WIDE_MATMUL)
+    if dst.kind.name != "float32" and not narrow and not (is_transpose and dst.kind is stationary.kind):
         raise KernelError(
             f"dst is {dst.dtype}, and must be float32", "Convert it when you copy it out of PSUM."
         )
 
 
-def _adds(core: Core, dst: NkiTensor, accumulate: object) -> bool | Array:
+def where_it_adds(core: Core, dst: NkiTensor, accumulate: object) -> bool | Array:
     """Where the product is added to dst rather than replacing it."""
     if accumulate is not None and not accumulate:
         return False

@@ -10,7 +10,7 @@ from tilewright.sim.nki.api.isa.elementwise import Scalar, put_bits
 from tilewright.sim.nki.api.isa.engines import unit_for
 from tilewright.sim.nki.core import Core, current
 from tilewright.sim.nki.dtypes import Array
-from tilewright.sim.nki.errors import KernelError, refuse_v4
+from tilewright.sim.nki.errors import KernelError, refuse_unmodelled
 from tilewright.sim.nki.tensor import NkiTensor
 
 _STATE_WORDS = 6
@@ -71,6 +71,23 @@ def rng(dst: NkiTensor, engine: Engine = Engine.vector, name: str | None = None)
     return instruction
 
 
+def rand2(dst: NkiTensor, min: Scalar, max: Scalar, name: str | None = None) -> Instruction:
+    """Uniform numbers between two bounds."""
+    core = current()
+    operands.needs(core, Capability.V4_FUNCTIONS, "nisa.rand2", "Use nisa.rng.")
+    n = operands.tiles(dst=dst)
+    operands.per_partition(min, "min", dst.shape[0])
+    operands.per_partition(max, "max", dst.shape[0])
+    generator, cycles = generator_of(core, Unit.VECTOR), n / costs.V4_ELEMENTS_A_CYCLE
+    instruction = core.issue("rand2", Unit.VECTOR, cycles, (dst, generator.region), (min, max), name)
+    if core.computes:
+        low, high = operands.scalar_values(min), operands.scalar_values(max)
+        if np.any(low >= high):
+            raise KernelError("min must be less than max")
+        dst.put_floats(low + (high - low) * generator.uniform(dst.shape[0], n))
+    return instruction
+
+
 def dropout(dst: NkiTensor, data: NkiTensor, prob: Scalar, name: str | None = None) -> Instruction:
     """Zero each element with probability `prob`. The others are not rescaled."""
     core = current()
@@ -125,7 +142,7 @@ def rand_get_state(dst: NkiTensor, engine: Engine = Engine.gpsimd, name: str | N
 def _checked_state(core: Core, state: NkiTensor, role: str, engine: Engine) -> _Generator:
     operands.needs(core, Capability.GPSIMD_RANDOM, "this instruction", "Use nisa.set_rng_seed.")
     if unit_for(engine, Unit.GPSIMD, Unit.VECTOR) is Unit.VECTOR:
-        refuse_v4("the state of the Vector engine's generator", "Use engine.gpsimd.")
+        refuse_unmodelled("the state of the Vector engine's generator", "Use engine.gpsimd.")
     operands.typed(
         operands.sized(state, role, operands.tensor(state, role).shape[0], _STATE_WORDS), role, ["uint32"]
     )
