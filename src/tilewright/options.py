@@ -11,7 +11,7 @@ from tilewright.errors import Problems, Refusal, suggest
 Family: TypeAlias = Literal["aie", "neuron"]
 Quantize: TypeAlias = Literal["int8", "int16x8", "int16"]
 AutoCast: TypeAlias = Literal["none", "matmult", "all"]
-AutoCastType: TypeAlias = Literal["bf16", "fp16", "tf32", "fp8_e4m3"]
+AutoCastType: TypeAlias = Literal["bf16", "fp16", "tf32", "fp8_e4m3", "mxfp8", "mxfp4"]
 Goal: TypeAlias = Literal["throughput", "latency", "tiles"]
 ModelType: TypeAlias = Literal["auto", "generic", "transformer", "unet-inference"]
 Task: TypeAlias = Literal["text-generation"]
@@ -21,6 +21,7 @@ TARGETS: Mapping[str, Family] = {
     "vek280": "aie",
     "vek385": "aie",
     "trn2": "neuron",
+    "trn3": "neuron",
     "trn1": "neuron",
     "trn1n": "neuron",
     "inf2": "neuron",

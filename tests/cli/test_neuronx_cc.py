@@ -46,7 +46,8 @@ def test_the_internal_flags_that_aws_libraries_pass_are_ignored(cli, monkeypatch
 
 def test_another_target_on_the_command_line_drops_the_environments_device(cli, monkeypatch):
     monkeypatch.setenv("NEURON_CC_FLAGS", "--target trn3 --lnc 2 -O1")
-    assert "does not compile for trn3" in cli("compile net.onnx", status=2).err
+    cli("compile net.onnx")
+    assert (options().target, options().logical_nc_config) == ("trn3", 2)
     cli("compile net.onnx --target trn1")
     assert (options().target, options().optlevel) == ("trn1", 1)
     monkeypatch.setenv("NEURON_CC_FLAGS", "--target trn2 --lnc 1")

@@ -75,7 +75,7 @@ def _add_aie(group: argparse._ArgumentGroup) -> None:
 
 def _add_neuron(group: argparse._ArgumentGroup) -> None:
     group.add_argument("--model-type", choices=CHOICES["model_type"], help="default: auto")
-    about = "physical cores in a logical one (default: 2 on trn2)"
+    about = "physical cores in a logical one (default: 2 on trn2 and trn3)"
     flags = ("--logical-nc-config", "--lnc", "-lnc")
     group.add_argument(*flags, type=int, choices=CHOICES["logical_nc_config"], help=about)
     group.add_argument("--tensor-parallel", type=int, metavar="N", help="split weights over N logical cores")

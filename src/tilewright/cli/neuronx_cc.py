@@ -85,9 +85,6 @@ def command_first(argv: list[str], commands: Sequence[str]) -> list[str]:
 def parse_compile(parser: Parser, words: list[str]) -> argparse.Namespace:
     """The words after `compile`. NEURON_CC_FLAGS goes before them, so that the command line wins."""
     words = [*_environment_flags(_device_flags(words)[0].target), *words]
-    if _device_flags(words)[0].target == "trn3":
-        fix = "Compile for trn2, trn1 or inf2. A --target on the command line wins over NEURON_CC_FLAGS."
-        raise Refusal("Tilewright does not compile for trn3", fix, "--target")
     words, internal = _without_internal_flags(words)
     args: argparse.Namespace = parser.parse_args(["compile", *words])
     args.without_effect = (*args.without_effect, *internal)

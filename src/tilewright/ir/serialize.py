@@ -9,7 +9,7 @@ import msgspec
 from tilewright import records
 from tilewright.ir import ops
 from tilewright.ir.graph import Constant, Graph, Input, Node, Op
-from tilewright.ir.ops import integer, state_space
+from tilewright.ir.ops import integer, microscaling, state_space
 from tilewright.ir.parameter import Parameter, is_absent
 from tilewright.ir.types import Array, TensorType
 
@@ -21,6 +21,9 @@ OPS: Mapping[str, type[Op]] = {
     "Parameter": Parameter,
     "Elementwise": ops.Elementwise,
     "MatMul": ops.MatMul,
+    "MxMatMul": ops.MxMatMul,
+    "MxWords": microscaling.MxWords,
+    "MxScales": microscaling.MxScales,
     "Conv": ops.Conv,
     "Reduce": ops.Reduce,
     "Pool": ops.Pool,

@@ -7,6 +7,7 @@ import numpy as np
 
 from tilewright.ir import Builder, DType, Graph, Node, ops
 from tilewright.ir.ops import Fn
+from tilewright.ir.ops.microscaling import MX_DEPTH
 from tilewright.ir.parameter import transformed
 from tilewright.passes.constants import shrunk
 from tilewright.passes.rewrite import expand, rebuild, rewrite, with_operands
@@ -33,6 +34,8 @@ class Casting:
     """Whether a calibrated grid is to follow, which stands in for a rounding to 16 bits."""
     saturate: bool = False
     wide_accumulation: bool = True
+    mx_weight_bits: int | None = None
+    """With this, FP8 stands for an MX product."""
     peaks: Mapping[Node, float] = field(default_factory=dict)
     """The calibrated magnitudes of FP8 operands. One that is missing is scaled at run time."""
 
@@ -60,6 +63,15 @@ def choose(graph: Graph, dtype: DType, native: tuple[DType, ...], everything: bo
         elif everything and node.inputs and node not in fragile and (wide or not floats):
             types[node] = other
     return types
+
+
+def suits_mx(node: Node) -> bool:
+    """A dense layer whose outputs pair up, as the hardware needs, and that is not mostly padding."""
+    if not isinstance(node.op, ops.MatMul) or not node.op.accumulator.is_float:
+        return False
+    weights = node.inputs[1]
+    is_matrix = weights.is_constant and weights.rank == 2 and node.type.size > 0
+    return is_matrix and weights.shape[0] > MX_DEPTH // 4 and weights.shape[1] % 2 == 0
 
 
 def cast(graph: Graph, casting: Casting) -> Graph:
@@ -148,7 +160,11 @@ class _Caster:
     ) -> Node:
         x, weights, *extra = operands
         bias = [self.convert(item, DType.F32, node.inputs[2]) for item in extra]
-        if dtype and is_fp8(dtype):
+        if dtype and is_fp8(dtype) and (bits := self._casting.mx_weight_bits):
+            dtype = DType.BF16
+            pair = tuple(map(self.convert, (x, weights), (dtype, dtype), node.inputs))
+            total = b.apply(ops.MxMatMul(DType.F32, bits), *pair, *bias)
+        elif dtype and is_fp8(dtype):
             total = self._scaled_product(b, node, op, x, weights, dtype)
             total, dtype = b.add(total, bias[0]) if bias else total, DType.BF16
         else:

@@ -14,3 +14,5 @@ class Capabilities:
     narrow_activations: bool = False
     """Whether a cast of the matmuls takes every activation along, as memory between layers is scarce."""
     fp8_is_faster: bool = True
+    microscaling: bool = False
+    """Whether it multiplies MXFP8 and MXFP4."""

@@ -12,7 +12,7 @@ from tilewright.precision.assignment import Assignment, lower_codes
 from tilewright.precision.calibration.ranges import Calls
 from tilewright.precision.capabilities import Capabilities
 from tilewright.precision.rewrites import lookups, roundings, scans
-from tilewright.precision.to_floats import CAST_TYPES, cast_type, to_floats, type_name
+from tilewright.precision.to_floats import CAST_TYPES, MX_WEIGHT_BITS, cast_type, to_floats, type_name
 from tilewright.precision.to_integers import to_integers
 
 
@@ -49,9 +49,13 @@ def _check(
         elif casts and where != "--min-sqnr":
             problems.add("cannot be combined with auto-cast", "Choose integers or narrow floats.", where)
     if options.auto_cast != "none" and cast_type(options, capabilities) is None:
-        known = ", ".join(name for name, types in CAST_TYPES.items() if {*types} & {*capabilities.floats})
+        known = ", ".join(
+            x for x in CAST_TYPES if cast_type(replace(options, auto_cast_type=x), capabilities)
+        )
         what = f"{options.target} cannot multiply {options.auto_cast_type}"
         problems.add(what, f"Choose from: {known}.", "--auto-cast-type")
+    elif quantized and options.auto_cast_type in MX_WEIGHT_BITS:
+        problems.add("the model is quantized already", "Give the float model.", "--auto-cast-type")
     problems.refuse_if_any()
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from tilewright.errors import listed
 from tilewright.ir import DType, Graph, Node
-from tilewright.options import Options
+from tilewright.options import AutoCastType, Options
 from tilewright.precision import autocast
 from tilewright.precision.accuracy import verdict
 from tilewright.precision.accuracy.meter import Meter
@@ -17,12 +17,16 @@ from tilewright.precision.capabilities import Capabilities
 from tilewright.precision.codes.proofs import NAMED_LAYERS
 from tilewright.precision.rewrites import log_softmax, prepare
 
-CAST_TYPES = {
+CAST_TYPES: Mapping[AutoCastType, tuple[DType, ...]] = {
     "bf16": (DType.BF16,),
     "fp16": (DType.F16,),
     "tf32": (DType.TF32,),
     "fp8_e4m3": (DType.F8E4M3, DType.F8E4M3FN),
+    "mxfp8": (DType.F8E4M3FN,),
+    "mxfp4": (DType.F8E4M3FN,),
 }
+MX_WEIGHT_BITS: Mapping[str | None, int] = {"mxfp8": 8, "mxfp4": 4}
+"""The activations are MXFP8 with either, since the hardware can make no other."""
 _TYPE_NAMES = {DType.BF16: "BF16", DType.F16: "FP16", DType.TF32: "TF32", DType.F32: "FP32"}
 
 
@@ -38,15 +42,18 @@ def to_floats(source: Graph, options: Options, capabilities: Capabilities, calls
     fp8 = autocast.is_fp8(dtype)
     levels = list(dict.fromkeys([dtype, *[DType.BF16] * fp8, DType.F32]))
     choices = {t: autocast.choose(graph, t, capabilities.floats, everything) for t in levels[:-1]}
+    if mx_bits := MX_WEIGHT_BITS.get(options.auto_cast_type) if fp8 else None:
+        choices[dtype] = choices[DType.BF16] | {x: dtype for x in graph.nodes if autocast.suits_mx(x)}
     raw = preprocessing.cancelling(graph)
     cast = [node for node in choices.get(dtype, ()) if node not in raw]
-    seen = observe(graph, divided(calls, source)[0]) if calls and fp8 else {}
+    seen = observe(graph, divided(calls, source)[0]) if calls and fp8 and not mx_bits else {}
     casting = autocast.Casting(
         native=capabilities.floats,
         narrow_results=everything,
         narrow_masks=capabilities.narrow_activations,
         saturate=options.enable_saturate_infinity,
         wide_accumulation=options.enable_mixed_precision_accumulation,
+        mx_weight_bits=mx_bits,
         peaks={node: observed.peak for node, observed in seen.items()},
     )
 
@@ -79,6 +86,8 @@ def to_floats(source: Graph, options: Options, capabilities: Capabilities, calls
 
 
 def cast_type(options: Options, capabilities: Capabilities) -> DType | None:
+    if options.auto_cast_type in MX_WEIGHT_BITS and not capabilities.microscaling:
+        return None
     candidates = CAST_TYPES[options.auto_cast_type or "bf16"]
     return next((dtype for dtype in candidates if dtype in capabilities.floats), None)
 
@@ -94,6 +103,9 @@ def _kept_wide(nodes: list[Node]) -> list[str]:
 
 def _announcement(dtype: DType, everything: bool, calibrated: bool, options: Options) -> str:
     what = "Matmuls, convolutions and activations" if everything else "Matmuls and convolutions"
+    if bits := MX_WEIGHT_BITS.get(options.auto_cast_type):
+        rest = "everything else" if everything else "other products and convolutions"
+        return f"Dense layers are cast to MXFP8, with MXFP{bits} weights, and {rest} to BF16; sums are FP32."
     if autocast.is_fp8(dtype):
         scales = "calibrated scales" if calibrated else "activation scales computed at run time"
         rest = "everything else" if everything else "products of two activations"

@@ -25,7 +25,7 @@ def assert_keeps_contract(model, data=None, **options):
 def random_options(seed):
     random = np.random.default_rng(seed)
     options = {
-        "target": str(random.choice([*TARGETS, "trn2"])),
+        "target": str(random.choice([*TARGETS, "trn3"])),
         "optlevel": int(random.choice([1, 2, 2, 3])),
         "model_type": str(random.choice(["generic", "transformer", "unet-inference", "auto"])),
         "tensor_parallel": int(random.choice([1, 1, 1, 2])),

@@ -184,7 +184,7 @@ def _check_version(version: Version, siblings: list[str], problems: Problems) ->
         problems.add(
             f"an {kind} version cannot run on {target}", "Move it to another family.", f"{where} kind"
         )
-    if manifest["launch_grid"] > 1 and target != "trn2":
+    if manifest["launch_grid"] > 1 and target not in ("trn2", "trn3"):
         problems.add(f"must be 1 on {target}", "", f"{where} launch_grid")
     for name in _FILES_OF_KIND[kind]:
         if not (version.path / name).exists():

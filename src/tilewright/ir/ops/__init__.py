@@ -9,6 +9,7 @@ from tilewright.ir.ops.elementwise import Elementwise, Fn
 from tilewright.ir.ops.index import Gather, GatherElements, TopK
 from tilewright.ir.ops.linear import Conv, MatMul
 from tilewright.ir.ops.loops import Argument, LoopOp, Repeat, Result
+from tilewright.ir.ops.microscaling import MxMatMul
 from tilewright.ir.ops.reduce import Pool, Reduce, Reduction, Scan
 from tilewright.ir.ops.views import Broadcast, Concat, Pad, Reshape, Slice, Transpose, View
 from tilewright.ir.ops.window import Window
@@ -16,8 +17,8 @@ from tilewright.ir.ops.window import Window
 __all__ = [
     "Argument", "Attention", "Broadcast", "CachedAttention", "Cast", "Composite", "Concat", "Constant",
     "Conv", "Dequantize", "Elementwise", "ExpertMatMul", "Fn", "Gather", "GatherElements", "Input", "LoopOp",
-    "MatMul", "Normalize", "Pad", "Pool", "Quantize", "Reduce", "Reduction", "Repeat", "Reshape", "Result",
-    "Scan", "Slice", "Softmax", "State", "TopK", "Transpose", "UpdateSlice", "View", "Window",
+    "MatMul", "MxMatMul", "Normalize", "Pad", "Pool", "Quantize", "Reduce", "Reduction", "Repeat", "Reshape",
+    "Result", "Scan", "Slice", "Softmax", "State", "TopK", "Transpose", "UpdateSlice", "View", "Window",
     "does_arithmetic", "integer", "state_space",
 ]  # fmt: skip
 

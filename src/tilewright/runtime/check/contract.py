@@ -153,7 +153,7 @@ def _is_float_arithmetic(node: Node) -> bool:
 
 def _float_promise(nodes: list[Node]) -> Promise:
     dtypes = {item.dtype for node in nodes for item in (node, *node.inputs) if item.dtype.is_float}
-    if any(dtype.itemsize == 1 for dtype in dtypes):
+    if any(dtype.itemsize == 1 for dtype in dtypes) or any(isinstance(x.op, ops.MxMatMul) for x in nodes):
         return Promise.FP8
     return Promise.HALF if dtypes - {DType.F32, DType.F64} else Promise.FP32
 

@@ -22,16 +22,20 @@ if TYPE_CHECKING:
 def capabilities(options: Options) -> "Capabilities":
     from tilewright.precision import Capabilities
 
+    has = device(options.target).has
     floats = (DType.BF16, DType.F16, DType.TF32, DType.F32, DType.F8E4M3)
     return Capabilities(
-        integers=False, floats=floats, fp8_is_faster=device(options.target).has(Capability.DOUBLE_ROW)
+        integers=False,
+        floats=floats + (DType.F8E4M3FN,) * has(Capability.OCP_FP8),
+        fp8_is_faster=has(Capability.DOUBLE_ROW),
+        microscaling=has(Capability.MICROSCALING),
     )
 
 
 def unsupported(graph: Graph, options: Options) -> list[Problem]:
     from tilewright.targets.neuron.support import problems
 
-    return problems(graph)
+    return problems(graph, device(options.target))
 
 
 def lower(graph: Graph, options: Options) -> Program:

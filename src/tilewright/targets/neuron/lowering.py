@@ -43,7 +43,7 @@ from tilewright.targets.neuron.tuning.structures import fastest, structures
 def lower(graph: Graph, options: Options, choices: Choices | None = None) -> Program:
     """With the `choices` of an earlier search, there is no search."""
     settings = Settings.of(options)
-    if problems := support.problems(graph):
+    if problems := support.problems(graph, settings.device):
         raise Refusal(problems)
     graph = _names_on_casts(with_parameters(with_casts_carried(graph)))
     ranks = options.tensor_parallel

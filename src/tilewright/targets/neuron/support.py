@@ -1,6 +1,7 @@
 """The few things that a NeuronCore cannot do, and those that it does with fewer bits than the model asks."""
 
 from tilewright.errors import Problem
+from tilewright.hardware.neuron import Capability, Device
 from tilewright.ir import DType, Graph, Node, op_name, ops
 from tilewright.ir.ops import Fn, Reduction
 from tilewright.targets.neuron.graph.extremes import is_exact_extreme
@@ -21,19 +22,21 @@ _LOWERED: tuple[type, ...] = (
 _THROUGH_FP32 = (ops.MatMul, ops.Conv, ops.Reduce, ops.Scan, ops.TopK)
 
 
-def problems(graph: Graph) -> list[Problem]:
+def problems(graph: Graph, device: Device) -> list[Problem]:
     return list(
-        dict.fromkeys(Problem(*found, node.layer) for node in graph.nodes if (found := _problem(graph, node)))
+        dict.fromkeys(
+            Problem(*found, node.layer) for node in graph.nodes if (found := _problem(graph, node, device))
+        )
     )
 
 
-def _problem(graph: Graph, node: Node) -> tuple[str, str] | None:
+def _problem(graph: Graph, node: Node, device: Device) -> tuple[str, str] | None:
     op = node.op
     if not isinstance(op, _LOWERED):
         return f"{op_name(op)} has no Neuron kernel", "Compile the float or QDQ model that it came from."
-    if node.dtype is DType.F8E4M3FN:
+    if node.dtype is DType.F8E4M3FN and not device.has(Capability.OCP_FP8):
         what = "has float8_e4m3fn elements, which only NeuronCore-v4 has"
-        return what, "Export it in BF16 or FP32, and use --auto-cast-type fp8_e4m3."
+        return what, "Compile for trn3, or export it in BF16 or FP32 and use --auto-cast-type fp8_e4m3."
     if (
         isinstance(op, ops.TopK)
         and op.count > LONGEST_ROW // 4

@@ -14,7 +14,7 @@ from tilewright.targets.neuron.graph.state import with_updates_in_place
 
 LONGEST_ROW = 4096
 """Of softmax, top-k and a gather within a row, whose kernels hold several copies of it."""
-_PRODUCT_TYPES = (DType.F8E4M3, DType.F8E5M2, DType.BF16, DType.F16, DType.TF32, DType.F32)
+_PRODUCT_TYPES = (DType.F8E4M3, DType.F8E4M3FN, DType.F8E5M2, DType.BF16, DType.F16, DType.TF32, DType.F32)
 
 
 def legalize(graph: Graph, keep_attention: bool, for_bands: bool) -> Graph:

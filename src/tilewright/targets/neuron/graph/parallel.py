@@ -13,6 +13,7 @@ import numpy as np
 from tilewright.ir import Builder, DType, Graph, Node, Op, ops
 from tilewright.ir.ops import Fn, Reduction
 from tilewright.ir.ops.loops import Flow, Slot, yielded
+from tilewright.ir.ops.microscaling import MX_DEPTH
 from tilewright.passes.rewrite import rebuild, with_operands
 from tilewright.targets.neuron.graph import shards
 from tilewright.targets.neuron.graph.decoding import BlockedAttention, RoutedMatMul
@@ -227,6 +228,9 @@ class _Sharder:
             return False
         experts = list(map(self._gathered, experts))
         part, cuts = self._split.get(x, (x, ()))
+        if isinstance(node.op, ops.MxMatMul) and part.shape[-1] % MX_DEPTH:
+            # Parts of the rows would form other groups, and so round otherwise.
+            cuts = ()
         if [cut.axis for cut in cuts] == [-1] and (rows := self._part(weights, (Cut(-2, cuts[0].parts),))):
             term = b.apply(node.op, part, rows, *experts)
             # Ranks that hold the same part would count it several times.

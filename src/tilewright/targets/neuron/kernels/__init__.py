@@ -19,6 +19,7 @@ from tilewright.targets.neuron.writer.kernel import KernelBuilder
 
 WRITERS: Mapping[type[Op], tuple[str, Callable[[KernelBuilder], str]]] = {
     ops.MatMul: ("matmul", matmul.matmul),
+    ops.MxMatMul: ("matmul", matmul.matmul),
     ops.Conv: ("conv", window.conv),
     ops.Pool: ("pool", window.pool),
     ops.Reduce: ("reduce", rows.reduce),

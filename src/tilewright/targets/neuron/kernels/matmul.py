@@ -13,6 +13,7 @@ from tilewright.hardware.neuron import Capability, costs
 from tilewright.ir import DType, ops
 from tilewright.targets.neuron.geometry import BANK, PARTITIONS
 from tilewright.targets.neuron.graph.decoding import RoutedMatMul
+from tilewright.targets.neuron.kernels import microscaling
 from tilewright.targets.neuron.schedule import terms
 from tilewright.targets.neuron.schedule.terms import Term
 from tilewright.targets.neuron.settings import Split
@@ -35,7 +36,7 @@ _PANEL_SHARE = 0.75
 """Of SBUF, for the operands. The rest is for the epilogue."""
 _MOST_VARIANTS = 4
 _LEAST_POSITIONS = 32
-_FP8 = (DType.F8E4M3, DType.F8E5M2)
+_FP8 = (DType.F8E4M3, DType.F8E4M3FN, DType.F8E5M2)
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,11 @@ def matmul(k: KernelBuilder) -> str:
 
     splits = k.splits(math.prod(step.shape) + depth * width // 16)
     halved = next((dim for dim in repeats if splits and dim.halves_well), None)
+    if isinstance(step.node.op, ops.MxMatMul):
+        with code.scope():
+            fixed = tuple(dim.over(code.loop("batch", dim.size, split=dim is halved)) for dim in repeats)
+            microscaling.multiply(k, a, left.contracted, tall, fixed, splits and not halved)
+        return f"{list(step.node.inputs[0].shape)} x {list(step.node.inputs[1].shape)}, in MX"
     tilings = _tilings(k, sides, splits and not halved)
     k.variants = len(tilings)
     tiling = tilings[k.variant % len(tilings)]

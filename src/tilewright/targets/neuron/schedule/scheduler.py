@@ -338,6 +338,8 @@ class _Scheduler:
                 return Layout.with_rows([rank - 1], rank)
             case BlockedAttention() | RoutedMatMul():
                 return Layout.with_rows([rank - 1], rank)
+            case ops.MxMatMul():
+                return Layout.with_rows([rank - 1], rank)
             case ops.MatMul():
                 by_rows = rank - 1 not in wanted.rows and (main in self._homes or main in self._preferences)
                 return Layout.with_rows(range(rank - 1) if by_rows else [rank - 1], rank)

@@ -2,8 +2,8 @@
 
 from collections.abc import Hashable
 
-from tilewright.ir import Builder
-from tilewright.targets.neuron.schedule.terms import Literal, varies
+from tilewright.ir import Builder, Node, Op
+from tilewright.targets.neuron.schedule.terms import Literal, row_major, varies
 from tilewright.targets.neuron.schedule.views import Buffer, Layout, Role, View
 from tilewright.targets.neuron.writer.frames import Frame
 
@@ -13,6 +13,14 @@ class Constants:
 
     def __init__(self) -> None:
         self._views: dict[Hashable, View] = {}
+        self._derived: dict[tuple[Op, Node], Literal] = {}
+
+    def derived(self, op: Op, constant: Node) -> Literal:
+        """The constant in another form, such as packed."""
+        if (op, constant) not in self._derived:
+            value = Builder(constant.layer).apply(op, constant)
+            self._derived[op, constant] = Literal(value, row_major(value), value.dtype, constant.layer)
+        return self._derived[op, constant]
 
     def view(self, literal: Literal, frame: Frame) -> View:
         walked = (axis for walk in (frame.partition, *frame.fixed, *frame.free) for axis in walk.axes)

@@ -40,6 +40,7 @@ class KernelBuilder:
         self.variant = variant
         """Which of its tilings a kernel takes; 0 is the one that it expects to be best."""
         self.variants = 1
+        self.constants = constants
         self.code = Code()
         self.memory = Memory(self.code, settings, constants, on_chip)
 
