@@ -29,6 +29,7 @@ from tilewright.extras import import_extra
 from tilewright.files import StrPath, open_file, write_file
 from tilewright.generation import DECODE
 from tilewright.ir import Array, DType, Graph, Parameter, loops, ops, serialize, to_text
+from tilewright.ir.parameter import share_sources
 from tilewright.options import AutoCast, AutoCastType, Goal, ModelType, Options, Quantize, Task, WeightType
 from tilewright.passes.batching import rows_per_call
 from tilewright.passes.loops import without_idle_slots, without_short_loops
@@ -210,6 +211,7 @@ def _in_buckets(
         length: read_source(model, replace(options, buckets=(length,)), example_inputs)
         for length in (*options.buckets, shorter)
     }
+    share_sources(source.imported for source in sources.values())
     with step("Trying whether padding is harmless"):
         graphs = {length: loops.unrolled(source.canonical) for length, source in sources.items()}
         facts = buckets_of(graphs, not options.no_weights)

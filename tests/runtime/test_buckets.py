@@ -53,6 +53,16 @@ def test_a_call_takes_the_smallest_bucket_that_fits(tmp_path, monkeypatch):
     assert_runs(net, retrained, 3)
 
 
+@pytest.mark.parametrize("is_external", [False, True])
+def test_buckets_share_their_weights(is_external, monkeypatch, tmp_path):
+    monkeypatch.setattr("tilewright.ir.weight_file.MOST_BYTES_HELD", 0)
+    m, weights = Model(), normal(256, 256)
+    model = m.build(y=m.MatMul(m.input("x", [1, "steps", 256]), weights))
+    onnx.save(model, tmp_path / "net.onnx", save_as_external_data=is_external)
+    tilewright.load(compiled(tmp_path / "net.onnx")).export(tmp_path / "out")
+    assert (tmp_path / "out/neuron_model/weights.bin").stat().st_size == weights.nbytes
+
+
 def test_padding_that_would_change_the_results_is_refused():
     net = tilewright.load(compiled(model := pooling(False)))
     assert any("exactly a bucket's length" in note for note in net.artifact.program.summary.notes)

@@ -1,13 +1,14 @@
 """Weights that are not in memory: they are read on demand, computed on demand, or absent."""
 
-from collections.abc import Callable, Container, Hashable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
 
 from tilewright.errors import Refusal
 from tilewright.ir import interpreter, ops
-from tilewright.ir.graph import Constant, Loop, Node, Op
+from tilewright.ir.graph import Constant, Graph, Loop, Node, Op
 from tilewright.ir.ops.loops import Flow
 from tilewright.ir.types import Array, DType, TensorType
 from tilewright.ir.weight_file import LEAST_PARAMETER_BYTES
@@ -159,6 +160,25 @@ def recipe_key(node: Node) -> Hashable:
     if not isinstance(op, Parameter):
         return op.type, id(op.data) if op.data.nbytes >= LEAST_PARAMETER_BYTES else op.data.tobytes()
     return recipe_key(op.source) if isinstance(op.source, Node) else (op.type, op.source or op.key)
+
+
+def share_sources(readings: Iterable[Graph]) -> None:
+    """Of one model that was read several times: the parameters of all then read from the same places."""
+    first: dict[Hashable, Callable[[], Array]] = {}
+    for graph in readings:
+        counts: Counter[Hashable] = Counter()
+        for op in dict.fromkeys(op for node in graph.nodes for op in _stored_parameters(node)):
+            counts[op.key, op.type] += 1
+            if callable(op.source):
+                op.source = first.setdefault((op.key, op.type, counts[op.key, op.type]), op.source)
+
+
+def _stored_parameters(node: Node) -> Iterator[Parameter]:
+    if isinstance(node.op, Parameter) and isinstance(node.op.source, Node):
+        for operand in node.op.source.inputs:
+            yield from _stored_parameters(operand)
+    elif isinstance(node.op, Parameter):
+        yield node.op
 
 
 def _reverses(op: Op) -> bool:

@@ -47,8 +47,8 @@ def lower(graph: Graph, options: Options, choices: Choices | None = None) -> Pro
         raise Refusal(problems)
     graph = _names_on_casts(with_parameters(with_casts_carried(graph)))
     ranks = options.tensor_parallel
-    # The entries of a model with state share their weights, whatever each one's kernels are.
-    settings = replace(settings, prepack=False) if graph.state else settings
+    # The entries of a model with state or buckets share their weights, whatever each one's kernels are.
+    settings = replace(settings, prepack=False) if graph.state or options.buckets else settings
     structured = cache(partial(_rank_graph, _numbered(graph), ranks, settings.cores))
     if choices:
         structure = Structure(choices.fused_attention, Cut(choices.cut))

@@ -1,12 +1,29 @@
 """Makes parameters of the large weights that are in memory, so that laying them out copies nothing."""
 
-from functools import partial
+from dataclasses import dataclass
 
-import numpy as np
-
-from tilewright.ir import Builder, Graph, Node, Parameter, ops, weight_file
+from tilewright.ir import Array, Builder, Graph, Node, Parameter, ops, weight_file
 from tilewright.ir.parameter import transformed
 from tilewright.passes.rewrite import rebuild
+
+
+@dataclass(frozen=True, eq=False)
+class _Held:
+    """Reads weights from memory. Entry points that each read the model get equal ones, and share them."""
+
+    layer: str
+    data: Array
+
+    def __call__(self) -> Array:
+        return self.data
+
+    def __hash__(self) -> int:
+        return hash((self.layer, self.data.shape))
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, _Held) or other.layer != self.layer:
+            return False
+        return other.data is self.data or other.data.tobytes() == self.data.tobytes()
 
 
 def with_parameters(graph: Graph) -> Graph:
@@ -27,5 +44,5 @@ def _as_parameter(constant: Node) -> Node:
     data = constant.literal
     if data is None or data.nbytes < weight_file.LEAST_PARAMETER_BYTES or 0 in data.squeeze().strides:
         return constant
-    parameter = Parameter(constant.layer, constant.type, partial(np.asarray, data))
+    parameter = Parameter(constant.layer, constant.type, _Held(constant.layer, data))
     return Builder(constant.layer).apply(parameter).named(constant.name)
