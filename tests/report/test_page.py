@@ -10,6 +10,7 @@ import pytest
 import tilewright
 from support.small_models import two_layers
 from tilewright.cli.main import main
+from tilewright.report.figures import Figures
 
 HOSTILE = '</title></svg><img src=x onerror="document.title=1">'
 
@@ -55,6 +56,22 @@ def test_the_page_stands_alone_and_has_every_part(page):
         assert part in text
     assert "<img" not in text
     assert not re.search(r'(src|href)="|https?:|url\((?!#)', text)
+
+
+def test_the_page_agrees_with_itself(page):
+    text = page.read_text()
+    rows = re.findall(r"<td>[\d.]+ [µnm]s<td>(\d+)%", text.partition('id="time"')[2])
+    assert len(rows) >= 2 and " bytes</" not in text.partition('id="usage"')[2].partition("</table>")[0]
+    if 'id="timeline"' in text:
+        assert abs(sum(map(int, rows)) - 100) <= len(rows) / 2
+
+
+@pytest.mark.parametrize(
+    ("microseconds", "modelled", "measured"),
+    [(0.87654, "880 ns", "876.5 ns"), (43.771, "44 µs", "43.77 µs"), (997, "1.0 ms", "997.0 µs")],
+)
+def test_a_time_has_no_more_digits_than_its_source_allows(microseconds, modelled, measured):
+    assert [Figures(source).time(microseconds) for source in ("model", "hardware")] == [modelled, measured]
 
 
 @pytest.mark.parametrize("dark", [False, True])

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from tilewright.counting import byte_size
 from tilewright.ir import Array, Graph
 
 
@@ -30,6 +31,8 @@ class Usage:
     unit: str = ""
 
     def __str__(self) -> str:
+        if self.unit.startswith("bytes"):
+            return f"{byte_size(self.used)} of {byte_size(self.available)}{self.unit.removeprefix('bytes')}"
         return f"{self.used:,} of {self.available:,} {self.unit}".rstrip()
 
 

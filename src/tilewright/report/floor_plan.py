@@ -1,8 +1,10 @@
 """The AI Engine array as shapes: cores above, memory tiles below, and the cascades between cores."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 
+from tilewright.counting import byte_size
 from tilewright.hardware.aie.allocation import allocate
 from tilewright.hardware.aie.devices import Device
 from tilewright.hardware.aie.netlist import Netlist, PortKind, Tile
@@ -43,6 +45,8 @@ class FloorPlan:
     patches: list[Patch]
     cascades: list[Cascade]
     labels: list[tuple[float, float, str]]
+    sharing: Mapping[tuple[str, ...], int]
+    """Each group of layers that take turns on cores, and on how many."""
 
 
 def floor_plan_of(netlist: Netlist, device: Device) -> FloorPlan:
@@ -71,7 +75,7 @@ def floor_plan_of(netlist: Netlist, device: Device) -> FloorPlan:
         patches += _stripes(core(tile), dict.fromkeys(layers, f"core {tile}"))
     for tile, sizes in in_memory.items():
         patches += _stripes(
-            memory(tile), {n: f"memory tile {tile}, {size:,} bytes" for n, size in sizes.items()}
+            memory(tile), {n: f"memory tile {tile}, {byte_size(size)}" for n, size in sizes.items()}
         )
     cascades = [
         Cascade(
@@ -90,8 +94,9 @@ def floor_plan_of(netlist: Netlist, device: Device) -> FloorPlan:
     labels = [(core(Tile(column, 0))[0] + SIDE / 2, bottom + 6, str(column)) for column in columns[::2]]
     labels += [(8, core(Tile(0, row))[1] + SIDE / 2, str(row)) for row in range(device.rows)]
     labels += [(8, memory(Tile(0, row))[1] + SIDE / 2, "M") for row in range(device.memory_rows)]
+    sharing = Counter(tuple(layers) for layers in on_core.values() if len(layers) > 1)
     return FloorPlan(
-        device, _MARGIN + device.columns * PITCH, bottom + 16, SIDE, slots, patches, cascades, labels
+        device, _MARGIN + device.columns * PITCH, bottom + 16, SIDE, slots, patches, cascades, labels, sharing
     )
 
 

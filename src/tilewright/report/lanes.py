@@ -1,8 +1,13 @@
 """A timeline as bars, one lane per engine. Spans too close to tell apart merge, to keep the page small."""
 
+from collections import defaultdict
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from tilewright.hardware.timeline import Span, Timeline
+from tilewright.hardware.timeline import Span
+
+if TYPE_CHECKING:
+    from tilewright.sim.nki import NeuronProfile
 
 WIDTH = 880
 _TICKS = 5
@@ -18,7 +23,6 @@ class Bar:
 @dataclass(frozen=True)
 class Lane:
     label: str
-    busy_fraction: float
     bars: list[Bar]
 
 
@@ -26,21 +30,22 @@ class Lane:
 class Lanes:
     width: float
     lanes: list[Lane]
-    ticks: list[tuple[float, str]]
+    ticks: list[tuple[float, float]]
+    busy: dict[str, float]
+    """By unit, as a share of the latency and a mean over the cores."""
 
 
-def lanes_of(timeline: Timeline, end: float) -> Lanes | None:
-    """The lanes from time 0 to `end`, in microseconds."""
-    if not timeline.spans:
+def lanes_of(profile: "NeuronProfile") -> Lanes | None:
+    """A lane for each unit of each core. How busy a unit is comes from the profile, as in its bottleneck."""
+    if not profile.timeline.spans:
         return None
-    busy = timeline.busy_us()
-    lanes = [
-        Lane(f"{track.group} {track.name}", busy[track] / end, _bars(spans, WIDTH / end))
-        for track, spans in sorted(
-            timeline.by_track().items(), key=lambda item: (item[0].group, item[0].name)
-        )
-    ]
-    return Lanes(WIDTH, lanes, [(WIDTH * n / _TICKS, f"{end * n / _TICKS:,.1f}") for n in range(_TICKS + 1)])
+    end, busy = profile.latency_us, defaultdict[str, float](float)
+    for line in profile.lines:
+        busy[line.unit] += line.busy_us
+    tracks = sorted(profile.timeline.by_track().items(), key=lambda item: (item[0].group, item[0].name))
+    lanes = [Lane(f"{track.group}, {track.name}", _bars(spans, WIDTH / end)) for track, spans in tracks]
+    shares = {unit: time / end for unit, time in sorted(busy.items(), key=lambda item: -item[1])}
+    return Lanes(WIDTH, lanes, [(WIDTH * n / _TICKS, end * n / _TICKS) for n in range(_TICKS + 1)], shares)
 
 
 def _bars(spans: list[Span], pixels_per_us: float) -> list[Bar]:

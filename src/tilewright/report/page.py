@@ -2,18 +2,18 @@
 
 import base64
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import resources
 
 import jinja2
 from markupsafe import Markup
 
 from tilewright.artifact.bundle import Artifact
-from tilewright.artifact.program import LayerInfo
+from tilewright.artifact.program import LayerInfo, Usage
 from tilewright.hardware.profile import Profile
 from tilewright.progress import step
 from tilewright.report import device_views
-from tilewright.report.lanes import lanes_of
+from tilewright.report.figures import Figures
 from tilewright.report.roofline import roofline_of
 from tilewright.runtime.check import CheckReport, Finding
 from tilewright.version import VERSION
@@ -59,13 +59,25 @@ def render(artifact: Artifact, profile: Profile, check: CheckReport | None) -> s
         layers=layers,
         numbers=numbers,
         floor_plan=view.floor_plan,
-        lanes=None if view.floor_plan else lanes_of(profile.timeline, profile.latency_us),
+        lanes=view.lanes,
+        view=view,
+        usage=_usage(artifact, view),
+        show=Figures(profile.source),
         roofline=roofline_of(profile, artifact.source.operations, view.traffic),
         version=VERSION,
         style=Markup((files / "page.css").read_text()),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
+
+
+def _usage(artifact: Artifact, view: device_views.DeviceView) -> list[Usage]:
+    """The fullest resource first. HBM holds all the entry points together, and not only the main one."""
+    usage = [
+        replace(item, used=view.hbm_bytes) if item.resource == "HBM" and view.hbm_bytes else item
+        for item in artifact.program.summary.usage
+    ]
+    return sorted(usage, key=lambda item: -item.used / (item.available or 1))
 
 
 def _worst(layer: LayerInfo, findings: tuple[Finding, ...]) -> Finding | None:

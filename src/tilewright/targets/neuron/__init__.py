@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from tilewright import records
 from tilewright.artifact.program import Program
+from tilewright.counting import byte_size
 from tilewright.errors import Problem, Refusal
 from tilewright.hardware.neuron import Capability, device
 from tilewright.ir import DType, Graph
@@ -59,7 +60,7 @@ def lower_entries(graphs: Mapping[str, Graph], options: Options) -> dict[str, Pr
     if len(programs) > 1:
         total = capacity.hbm_bytes(programs.values())
         notes.append(
-            f"The model fits: its {len(programs)} entry points take {total:,} bytes of each rank's HBM."
+            f"The model fits: its {len(programs)} entry points take {byte_size(total)} of each rank's HBM."
         )
     return {
         name: replace(x, summary=replace(x.summary, notes=(*x.summary.notes, *notes)))
