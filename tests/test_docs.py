@@ -74,6 +74,7 @@ def test_every_page_is_in_the_readme_and_every_flag_is_documented():
     assert sorted(names for names in flags if not any(name in docs for name in names)) == []
 
 
-def test_the_page_of_operators_is_what_the_code_says():
-    generator = runpy.run_path(str(ROOT / "docs/generate_operators.py"))
-    assert generator["PAGE"].read_text() == generator["page"](), "run docs/generate_operators.py"
+@pytest.mark.parametrize("script", ["docs/generate_api.py", "docs/generate_operators.py"])
+def test_a_generated_page_is_what_the_code_says(script):
+    generator = runpy.run_path(str(ROOT / script))
+    assert generator["PAGE"].read_text() == generator["page"](), f"run {script}"

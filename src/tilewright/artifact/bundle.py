@@ -38,6 +38,7 @@ class Artifact:
     """Save it, or pass it to `tilewright.load` to run it."""
 
     options: Options
+    """What it was compiled with."""
     source: SourceFacts
     program: Program
     reference: Graph | None = None
@@ -48,18 +49,22 @@ class Artifact:
 
     @property
     def name(self) -> str:
+        """The source model's."""
         return self.program.graph.name
 
     @property
     def target(self) -> str:
+        """The device that it is for."""
         return self.options.target
 
     @property
     def inputs(self) -> dict[str, TensorType]:
+        """The shape and element type of each, in the source model's order."""
         return self._shown(self.program.graph.inputs)
 
     @property
     def outputs(self) -> dict[str, TensorType]:
+        """The same for the results."""
         return self._shown(self.program.graph.outputs)
 
     def _shown(self, ports: Mapping[str, Node]) -> dict[str, TensorType]:

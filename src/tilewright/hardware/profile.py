@@ -23,22 +23,30 @@ class Profile:
     """Timing of one call of the compiled batch. Each device family adds its own fields in a subclass."""
 
     source: Source
+    """Where the figures come from: `model`, `vendor-simulator` or `hardware`."""
     target: str
     latency_us: float
+    """From a call's first input to its last result. On AI Engines, at the array's edge."""
     interval_us: float
+    """Between the results of calls that follow one another."""
     tops: float
+    """Trillions of operations a second, at that interval."""
     peak_fraction: float
+    """Of the device's peak rate of multiplying."""
     span: Span
     """Where `system_latency_us` and `samples_per_second` start and stop."""
     system_latency_us: float
+    """The latency over the whole `span`."""
     samples_per_second: float
     """A call is one sample, unless it is of a model whose rows are."""
     roofline_us: float
     """The larger of the multiply time at peak and the time to move the bytes that must cross DDR or HBM."""
     bottleneck: str
+    """What limits the speed, in words."""
     model_error: str
     """How far the timing model is from published timings, or that it is uncalibrated for this device."""
     host_ops: tuple[str, ...] = ()
+    """The operations that run on the host, and are not timed."""
     warnings: tuple[str, ...] = ()
     timeline: Timeline = field(default=Timeline(()), repr=False)
 

@@ -54,14 +54,17 @@ class Model:
 
     @property
     def artifact(self) -> Artifact:
+        """After `load_weights`, it holds the new weights."""
         return self._loaded[0]
 
     @property
     def inputs(self) -> dict[str, TensorType]:
+        """As the artifact's."""
         return self.artifact.inputs
 
     @property
     def outputs(self) -> dict[str, TensorType]:
+        """As the artifact's."""
         return self.artifact.outputs
 
     def __call__(self, *inputs: object) -> Any:

@@ -22,14 +22,19 @@ class Finding:
     reference: str
     """`ir` and `source` start from the layer's own inputs; `end-to-end` starts from the model's."""
     promise: str
+    """What the value was held to, in words."""
     passed: bool
     identical_fraction: float
+    """The share of the elements that are equal, or on the same code."""
     most_steps: int | None
+    """The largest distance in codes. None if the value is not quantized."""
     largest_error: float
     cosine: float
     sqnr_db: float | None
     new_non_finite: int
+    """How many elements are NaN or infinite where the reference has a number."""
     dead_channels: int = 0
+    """How many channels stand still while they should move."""
     loss: Loss | None = None
     """Of an output, as `compile` measures it, if it is held to that or holds classes."""
 
@@ -47,6 +52,7 @@ class Finding:
 
     @property
     def outcome(self) -> str:
+        """What was found, in words."""
         if self.new_non_finite:
             return f"{self.new_non_finite} new NaN or infinite values"
         if self.dead_channels:
@@ -71,15 +77,19 @@ class Finding:
 class CheckReport:
     samples: int
     random_data: bool
+    """Whether the inputs were drawn at random, as no data was given."""
     findings: tuple[Finding, ...]
+    """One for each value and each reference."""
     same_model: bool | None = None
     """Whether the model is the one that was compiled. None if the artifact does not record that one."""
     saturation: tuple[Saturation, ...] = ()
     """For each layer whose results have a short range."""
     metrics: tuple[Metric, ...] = ()
+    """With labels: the accuracy, AUC and efficiency of the source and of the emitted code."""
 
     @property
     def failures(self) -> tuple[Finding, ...]:
+        """The findings that break their promise."""
         return tuple(finding for finding in self.findings if not finding.passed)
 
     @property
@@ -88,10 +98,12 @@ class CheckReport:
 
     @property
     def saturated(self) -> tuple[Saturation, ...]:
+        """The layers that clipped any value."""
         return tuple(layer for layer in self.saturation if layer.fraction)
 
     @property
     def remedies(self) -> tuple[str, ...]:
+        """What to do about those layers."""
         return tuple(dict.fromkeys(layer.remedy for layer in self.saturated))
 
     def to_dict(self) -> dict[str, Any]:
