@@ -113,7 +113,8 @@ def test_a_family_is_made_from_git_history(cli, dataset, tmp_path, package):
     ((old, new, shape),) = iter_pairs(load_dataset("own"))
     assert (new.manifest["parent"], new.manifest["change"]) == (old.path.name, "Move 128 columns at a time")
     assert new.time_us(shape) < old.time_us(shape)
-    assert "exists already" in cli(f"{line} --rev HEAD", status=2).err
+    assert "nothing new" in cli(f"{line} --rev HEAD").out
+    assert "exists already" in cli(f"{line} --rev HEAD --rtol 0.5", status=2).err
 
 
 def test_a_model_is_scored_on_families_that_it_was_not_fitted_on(cli, dataset):

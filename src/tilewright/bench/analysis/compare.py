@@ -53,7 +53,7 @@ def compare(
     for old, new in zip(baseline, variant, strict=True):
         before, after = (entry.version.result(entry.shape, source) for entry in (old, new))
         if before is not None:
-            changes.append(_change(old.id, before, after, least_pct, across_hosts))
+            changes.append(change_between(old.id, before, after, least_pct, across_hosts))
     if not changes:
         raise Refusal(f"the baseline has no current {source} results", "Run `tilewright bench run` first.")
     timed = [change for change in changes if change.speedup]
@@ -102,7 +102,9 @@ def plot(comparison: Comparison, title: str, kind: str) -> bytes:
     return image.getvalue()
 
 
-def _change(entry: str, before: Result, after: Result | None, least_pct: float, across_hosts: bool) -> Change:
+def change_between(
+    entry: str, before: Result, after: Result | None, least_pct: float, across_hosts: bool
+) -> Change:
     if after is None:
         return Change(entry, "missing", message="the variant has no current result")
     old, new = before.timing, after.timing

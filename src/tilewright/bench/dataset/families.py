@@ -9,10 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from tilewright.bench.dataset.documents import read_document
+from tilewright.bench.dataset.notes import Notes, read_notes
 from tilewright.bench.dataset.results import Result, Timing, read_result
 from tilewright.cache import content_key
 from tilewright.errors import Problems, Refusal, suggest
 from tilewright.files import StrPath, inside
+from tilewright.hardware.neuron import device
 from tilewright.hardware.profile import Source
 from tilewright.options import TARGETS
 from tilewright.progress import step
@@ -91,6 +93,10 @@ class Version:
         path = self.result_folder(shape, source) / "profile.json"
         return dict(json.loads(path.read_bytes())) if self.timing(shape, source) and path.is_file() else None
 
+    def notes(self, shape: str) -> Notes:
+        """The modelled time of each source line, and advice. Only a written NKI kernel has these."""
+        return read_notes(self.result_folder(shape, "model")) if self.timing(shape) else Notes()
+
     def result_folder(self, shape: str, source: Source) -> Path:
         if shape not in self.family.shapes:
             raise Refusal(f"has no shape {shape!r}", suggest(shape, self.family.shapes), self.family.id)
@@ -108,6 +114,11 @@ class Version:
             name: inside(folder, path.relative_to(folder).as_posix()).read_bytes()
             for name, path in (shared | own).items()
         }
+
+    @property
+    def sources(self) -> dict[str, bytes]:
+        """This version's own files, by their paths in its folder."""
+        return {name.partition("/")[2]: content for name, content in self.files.items() if "/" in name}
 
     def content_hash(self, shape: str) -> str:
         settings: list[object] = [self.family.shapes[shape]]
@@ -184,7 +195,7 @@ def _check_version(version: Version, siblings: list[str], problems: Problems) ->
         problems.add(
             f"an {kind} version cannot run on {target}", "Move it to another family.", f"{where} kind"
         )
-    if manifest["launch_grid"] > 1 and target not in ("trn2", "trn3"):
+    if manifest["launch_grid"] > 1 and (TARGETS[target] == "aie" or device(target).max_lnc == 1):
         problems.add(f"must be 1 on {target}", "", f"{where} launch_grid")
     for name in _FILES_OF_KIND[kind]:
         if not (version.path / name).exists():

@@ -17,6 +17,7 @@ from tilewright.bench.dataset.families import (
     iter_pairs,
     load_dataset,
 )
+from tilewright.bench.dataset.history import mean_ratio, standings
 from tilewright.bench.dataset.results import RESULT_FILE, Result
 from tilewright.errors import Problem, Problems
 from tilewright.files import write_file
@@ -172,7 +173,28 @@ def _description(families: Sequence[Family]) -> str:
         counts = ", ".join(f"{count} {kind}" for kind, count in kinds.items())
         cells = [family.id, family.target, family.spec["description"], ", ".join(family.shapes), counts]
         lines.append(f"| {' | '.join(map(_plain, cells))} |")
-    return "\n".join(lines) + "\n"
+    return "\n".join([*lines, *_compiler_table(families)]) + "\n"
+
+
+def _compiler_table(families: Sequence[Family]) -> list[str]:
+    if not (found := standings(families)):
+        return []
+    lines = [
+        "",
+        "## The compiler against written kernels",
+        "",
+        "Each row sets the fastest generated version against the fastest written one, in modelled µs.",
+        f"The geometric mean of the {len(found)} ratios is {mean_ratio(found):.2f}.",
+        "Above 1, the compiler is behind.",
+        "",
+        "| Family | Shape | Written | Time | Generated | Time | Ratio |",
+        "|---|---|---|--:|---|--:|--:|",
+    ]
+    for row in found:
+        cells = [row.written.family.id, row.shape, row.written.path.name, f"{row.written_us:,.1f}"]
+        cells += [row.generated.path.name, f"{row.generated_us:,.1f}", f"{row.ratio:.2f}"]
+        lines.append(f"| {' | '.join(map(_plain, cells))} |")
+    return lines
 
 
 def _plain(text: str) -> str:

@@ -9,6 +9,7 @@ from typing import Literal
 import msgspec
 
 from tilewright.bench.dataset.documents import FORMAT_VERSION, read_document
+from tilewright.bench.dataset.notes import NOTES_FILE
 from tilewright.files import inside, write_file
 from tilewright.hardware.profile import Source
 
@@ -80,7 +81,7 @@ def store_result(folder: Path, result: Result, attachments: Mapping[str, bytes])
         write_file(folder / "timing.json", to_json(result.timing))
     write_file(folder / RESULT_FILE, to_json(result))
     if not result.timing:
-        for outdated in ("timing.json", "profile.json"):
+        for outdated in ("timing.json", "profile.json", NOTES_FILE):
             (folder / outdated).unlink(missing_ok=True)
 
 

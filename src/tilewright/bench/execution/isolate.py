@@ -13,6 +13,7 @@ from tempfile import TemporaryDirectory
 
 import msgspec
 
+from tilewright.bench.dataset.notes import NOTES_FILE
 from tilewright.bench.dataset.results import Result
 from tilewright.bench.execution.job import Job, Outcome
 
@@ -53,12 +54,16 @@ def run_isolated(job: Job, abandoned: threading.Event | None = None) -> Outcome:
             )
             outcome = Outcome(Result(status="crashed", message=f"{how}. {_tail(log)}".strip()))
     prefix = f"{folder}{os.sep}"
-    attachments = {
-        name: content.replace(prefix.encode(), b"") if name.endswith(".json") else content
-        for name, content in outcome.attachments.items()
-    }
+    attachments = {name: _without(prefix, name, content) for name, content in outcome.attachments.items()}
     result = replace(outcome.result, message=outcome.result.message.replace(prefix, ""))
     return replace(outcome, result=result, attachments=attachments)
+
+
+def _without(prefix: str, name: str, content: bytes) -> bytes:
+    """An attachment that does not name the scratch folder."""
+    if name == NOTES_FILE:
+        content = content.replace(f"{prefix}version{os.sep}".encode(), b"")
+    return content.replace(prefix.encode(), b"") if name.endswith(".json") else content
 
 
 def _wait(worker: subprocess.Popen[bytes], seconds: float, abandoned: threading.Event) -> int | None:

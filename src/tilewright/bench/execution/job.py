@@ -22,7 +22,8 @@ _COMPILER_SOURCES = (
 )  # fmt: skip
 _HARNESS_SOURCES = (
     *(f"bench/execution/{name}.py" for name in ("device_call", "hardware", "simulate", "worker", "workload")),
-    "counting.py", "hardware/profile.py", "hardware/timeline.py", "runtime/neuron_explorer.py",
+    "bench/execution/advice.py", "counting.py", "hardware/profile.py", "hardware/timeline.py",
+    "runtime/neuron_explorer.py",
 )  # fmt: skip
 """What draws the inputs, judges the outputs and works out the stored figures."""
 

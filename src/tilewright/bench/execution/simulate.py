@@ -2,19 +2,22 @@
 
 import operator
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tilewright.artifact.bundle import Artifact
+from tilewright.bench.dataset.notes import Notes
 from tilewright.bench.execution.job import Job, sha256_of
 from tilewright.bench.execution.workload import Workload, function_in
 from tilewright.errors import Refusal
 from tilewright.hardware.profile import Profile
 from tilewright.options import TARGETS
+
+if TYPE_CHECKING:
+    from tilewright.artifact.bundle import Artifact
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,7 @@ class Simulation:
     outputs_by_rank: list[Any]
     profile: Profile
     artifact_sha256: str
+    notes: Notes | None = None
 
 
 def simulate(job: Job, folder: Path, workload: Workload) -> Simulation:
@@ -30,7 +34,7 @@ def simulate(job: Job, folder: Path, workload: Workload) -> Simulation:
     )
 
 
-def compile_version(job: Job, folder: Path, inputs: dict[str, Any]) -> Artifact:
+def compile_version(job: Job, folder: Path, inputs: dict[str, Any]) -> "Artifact":
     """Rebuild a generated version from its recipe. `calibrate: true` calibrates on the family's inputs."""
     from tilewright import compiler, frontends
 
@@ -49,13 +53,18 @@ def import_kernel(job: Job, folder: Path) -> Any:
 
 
 def _kernel(job: Job, folder: Path, workload: Workload) -> Simulation:
+    from tilewright.bench.execution.advice import notes_on
     from tilewright.sim.nki import Simulator
 
     with Simulator(job.target) as simulator:
         kernel = import_kernel(job, folder)
-        calls = [(partial(kernel, **inputs),) for inputs in workload.inputs()]
+        ranks = workload.inputs()
+        calls = [(partial(kernel, **inputs),) for inputs in ranks]
         outputs = simulator.call_ranks(operator.call, calls, lnc=job.manifest["launch_grid"])
-    return _of_written(job, outputs, simulator.profile())
+    profile = simulator.profile()
+    input_bytes = sum(getattr(value, "nbytes", 0) for inputs in ranks for value in inputs.values())
+    notes = notes_on(simulator.executions, simulator.device, profile, input_bytes)
+    return replace(_of_written(job, outputs, profile), notes=notes)
 
 
 def _project(job: Job, folder: Path, workload: Workload) -> Simulation:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import msgspec
 
+from tilewright.bench.dataset.notes import NOTES_FILE
 from tilewright.bench.dataset.results import Result, Timing, to_json
 from tilewright.bench.execution.isolate import JOB_FILE, OUTCOME_FILE
 from tilewright.bench.execution.job import Job, Outcome
@@ -18,7 +19,7 @@ from tilewright.bench.execution.workload import Workload
 from tilewright.errors import Refusal
 from tilewright.files import fill_folder, write_file
 
-_BULKY_PROFILE_FIELDS = ("lines", "model_error")
+_BULKY_PROFILE_FIELDS = ("lines", "critical_path", "model_error")
 
 
 def main(folder: Path) -> None:
@@ -61,7 +62,8 @@ def _run(job: Job, folder: Path) -> Outcome:
     figures = simulation.profile.to_dict()
     summary = {key: value for key, value in figures.items() if key not in _BULKY_PROFILE_FIELDS}
     result = replace(result, simulator_parity="passed", timing=_timing(job, simulation))
-    return Outcome(result, {"profile.json": to_json(summary)})
+    notes = {NOTES_FILE: msgspec.json.encode(simulation.notes) + b"\n"} if simulation.notes else {}
+    return Outcome(result, {"profile.json": to_json(summary), **notes})
 
 
 def _timing(job: Job, simulation: Simulation) -> Timing:
