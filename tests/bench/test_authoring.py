@@ -159,6 +159,8 @@ def test_constants_and_default_arguments_are_rewritten_as_literals():
     assert changed.startswith("""é, _ = 1, 2; A = 100\ndef f(x, b=3, *, c="'); x("):""")
     with pytest.raises(Refusal, match=r"kernel\.py:3, kernel\.py:4"):
         parameters_of(sources, {"d": [1]})
+    two = {"kernel.py": b"def f(n=1): pass\ndef g(n=2): pass"}
+    assert parameters_of(two, {"n": [3]}, "g")[0].choices == (3, 2)
 
 
 def test_a_large_space_is_descended_within_its_budget(dataset):

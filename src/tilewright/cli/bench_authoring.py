@@ -104,7 +104,10 @@ def tune(args: argparse.Namespace) -> int:
     version, shapes = _written_version(args, None)
     given = {name: [value_of(text) for text in values.split(",")] for name, values in args.param}
     tuner = Tuner(
-        version, shapes, parameters_of(version.sources, given), args.results or RESULTS_FOLDER / "tune"
+        version,
+        shapes,
+        parameters_of(version.sources, given, version.manifest.get("entry", "kernel")),
+        args.results or RESULTS_FOLDER / "tune",
     )
     chosen = [_point(tuner, text) for text in args.keep if text != "best"]
     setup = setup_of(args)

@@ -24,14 +24,14 @@ class Parameter:
     """The bytes of the file that spell the value."""
 
 
-def parameters_of(sources: Mapping[str, bytes], given: Mapping[str, Sequence[Value]]) -> list[Parameter]:
+def parameters_of(
+    sources: Mapping[str, bytes], given: Mapping[str, Sequence[Value]], entry: str = "kernel"
+) -> list[Parameter]:
     """Those that the kernel declares in `TUNE`, and those that are `given`, which take precedence."""
-    settings = [
-        (file, name, node)
-        for file, content in sources.items()
-        if file.endswith(".py")
-        for name, node in _settings(parse(content, file))
-    ]
+    trees = {file: parse(content, file) for file, content in sources.items() if file.endswith(".py")}
+    settings = [(file, name, node) for file, tree in trees.items() for name, node in _settings(tree)]
+    entries = (node for tree in trees.values() for node in tree.body if getattr(node, "name", "") == entry)
+    own = {node for function in entries for _, node in _settings(function)}
     wanted: dict[str, Sequence[Value]] = {}
     for file, name, node in settings:
         if name == DECLARATION:
@@ -46,6 +46,7 @@ def parameters_of(sources: Mapping[str, bytes], given: Mapping[str, Sequence[Val
         if not places:
             constants = [found for _, found, node in settings if isinstance(node, ast.Constant)]
             raise Refusal("is no constant or default argument of the kernel", suggest(name, constants), name)
+        places = [(file, node) for file, node in places if node in own] or places
         (file, node), *others = places
         if others or not isinstance(current := _literal(node), Value):
             lines = ", ".join(f"{file}:{node.lineno}" for file, node in places)
@@ -73,7 +74,7 @@ def value_of(text: str) -> Value:
     return value if isinstance(value, Value) else text
 
 
-def _settings(tree: ast.Module) -> Iterator[tuple[str, ast.expr]]:
+def _settings(tree: ast.AST) -> Iterator[tuple[str, ast.expr]]:
     """Each assignment to a plain name, and each default of an argument."""
     for node in ast.walk(tree):
         if isinstance(node, ast.Assign):
