@@ -6,7 +6,7 @@ from typing import Any, Literal
 from tilewright.hardware.timeline import Timeline
 
 Source = Literal["model", "vendor-simulator", "hardware"]
-Span = Literal["from DDR to DDR", "at the array's edge", "for one execution"]
+Span = Literal["from DDR to DDR", "from sample to result", "at the array's edge", "for one execution"]
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Profile:
         """The main figures for people to read, each with its label."""
         rate = f"{1e6 / self.interval_us:,.0f} calls a second" if self.interval_us else "no work"
         system = f"{self.system_latency_us:,.3f} us, and {self.samples_per_second:,.0f} samples a second"
-        where = " at the array's edge" if self.span == "from DDR to DDR" else ""
+        where = " at the array's edge" if self.span.startswith("from") else ""
         rows = [
             (self.span, system),
             ("latency", f"{self.latency_us:,.3f} us{where}"),

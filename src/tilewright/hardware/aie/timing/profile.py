@@ -11,11 +11,13 @@ from tilewright.hardware.aie.timing.bottleneck import bottleneck
 from tilewright.hardware.aie.timing.constants import CALIBRATED, Constants
 from tilewright.hardware.aie.timing.ddr import sustained_bytes_per_us
 from tilewright.hardware.aie.timing.run import Run, simulate
+from tilewright.hardware.aie.timing.samples import Arrivals, time_samples
 from tilewright.hardware.aie.timing.selection import program_bytes
 from tilewright.hardware.aie.timing.stack import stack_bytes
 from tilewright.hardware.aie.timing.system import DdrPort, time_system
 from tilewright.hardware.aie.timing.trace import Traces
 from tilewright.hardware.profile import Profile, Table
+from tilewright.hardware.profile import Span as ProfileSpan
 from tilewright.hardware.timeline import Span, Timeline, Track
 
 ITERATIONS = 4
@@ -32,6 +34,8 @@ class Workload:
     """The source model's. Without them the kernels' own matrix products count, padding included."""
     layer_operations: Mapping[str, int] = field(default_factory=dict)
     ddr_ports: Sequence[DdrPort] = ()
+    arrivals: Arrivals | None = None
+    """Of a graph that the programmable logic feeds sample by sample."""
     least_ddr_bytes: int = 0
     controllers: Mapping[str, int] = field(default_factory=dict)
     """The memory controller behind each GMIO and external buffer, by its name, if it is not the first."""
@@ -102,7 +106,12 @@ def profile(
     rate = macs / cycles_at_peak if cycles_at_peak else device.macs_per_cycle["int8", "int8"]
     multiplying = operations / (2 * rate * device.tiles)
     moving_us = (workload.least_ddr_bytes or run.ddr_bytes) / sustained_bytes_per_us(device)
-    system = time_system(run, workload.ddr_ports, constants)
+    span: ProfileSpan
+    if workload.arrivals:
+        system, span = time_samples(run, workload.arrivals, constants), "from sample to result"
+    else:
+        system = time_system(run, workload.ddr_ports, constants)
+        span = "from DDR to DDR" if workload.ddr_ports or not netlist.plios else "at the array's edge"
     return AieProfile(
         source="model",
         target=device.name,
@@ -110,7 +119,7 @@ def profile(
         interval_us=interval / device.clock_mhz,
         tops=operations * device.clock_mhz / interval / 1e6,
         peak_fraction=multiplying / interval,
-        span="from DDR to DDR" if workload.ddr_ports or not netlist.plios else "at the array's edge",
+        span=span,
         system_latency_us=system.latency / device.clock_mhz,
         samples_per_second=1e6 * device.clock_mhz / system.interval,
         roofline_us=max(multiplying / device.clock_mhz, moving_us),
