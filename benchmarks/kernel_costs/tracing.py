@@ -23,7 +23,6 @@ from tilewright.targets.aie.allocation.design import Design, finish, streamed_co
 from tilewright.targets.aie.board.lanes import lane_bytes
 from tilewright.targets.aie.costs.kernels import firing_work
 from tilewright.targets.aie.costs.pipeline import Estimate
-from tilewright.targets.aie.emit.graph import GRAPH_CLASS
 from tilewright.targets.aie.emit.project import project_sources
 from tilewright.targets.aie.model.layer import Constant, Layer, Split
 from tilewright.targets.aie.partition.layers import Partition
@@ -97,7 +96,7 @@ def _timed(design: Design, sources: dict[str, str]) -> list[float]:
     wiring, device = design.wiring, design.wiring.device
     units = [*(path for path in sources if path.endswith(".cpp")), "src/graph.h"]
     with Simulator(
-        sources, graph=GRAPH_CLASS, units=units, device=device, checked=True, planned=design.netlist
+        sources, graph=design.graph_class, units=units, device=device, checked=True, planned=design.netlist
     ) as simulator:
         for instance in wiring.kernels():
             for port, item in enumerate(instance.inputs):

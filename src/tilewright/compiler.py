@@ -9,9 +9,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
+import numpy as np
 
 from tilewright import cache as cache_store
 from tilewright import frontends, passes, precision
@@ -30,7 +31,17 @@ from tilewright.files import StrPath, open_file, write_file
 from tilewright.generation import DECODE
 from tilewright.ir import Array, DType, Graph, Parameter, loops, ops, serialize, to_text
 from tilewright.ir.parameter import share_sources
-from tilewright.options import AutoCast, AutoCastType, Goal, ModelType, Options, Quantize, Task, WeightType
+from tilewright.options import (
+    AutoCast,
+    AutoCastType,
+    Goal,
+    Io,
+    ModelType,
+    Options,
+    Quantize,
+    Task,
+    WeightType,
+)
 from tilewright.passes.batching import rows_per_call
 from tilewright.passes.loops import without_idle_slots, without_short_loops
 from tilewright.passes.products import split_products
@@ -39,6 +50,9 @@ from tilewright.passes.rewrite import name_every_node
 from tilewright.progress import step
 from tilewright.targets import backend, neuron
 from tilewright.version import VERSION
+
+if TYPE_CHECKING:
+    from tilewright.targets.aie.budget.points import Point
 
 CALIBRATION_SAMPLES = 4096
 REFERENCE_BYTES = 16 << 20
@@ -82,6 +96,13 @@ def compile(
     optimize: Goal = "throughput",
     max_tiles: int | None = None,
     directives: StrPath | Mapping[str, Any] | None = None,
+    max_latency: float | None = None,
+    min_rate: float | None = None,
+    max_streams: int | None = None,
+    copies: int | None = None,
+    io: Io = "ddr",
+    region: Sequence[int] = (),
+    name: str | None = None,
     model_type: ModelType = "auto",
     logical_nc_config: int | None = None,
     tensor_parallel: int = 1,
@@ -114,6 +135,13 @@ def compile(
         optimize=optimize,
         max_tiles=max_tiles,
         directives=_read_directives(directives),
+        max_latency=max_latency,
+        min_rate=min_rate,
+        max_streams=max_streams,
+        copies=copies,
+        io=io,
+        region=region,
+        name=name,
         model_type=model_type,
         logical_nc_config=logical_nc_config,
         tensor_parallel=tensor_parallel,
@@ -136,7 +164,40 @@ def compile(
     # Hashing and copying weights that are too large to hold would take longer than compiling.
     if cache and dump_ir is None and not _has_parameters(source):
         return _cached(source, options)
-    return _translate(source, options, backend(options).lower, dump_ir)
+    return _build(source, options, dump_ir)
+
+
+def explore(model: object, options: Options, calibrate: object = None) -> "list[Point]":
+    """AI Engine designs that trade latency, rate and tiles within the options' budgets, each simulated."""
+    from tilewright.targets.aie.budget.selection import trade_off
+
+    if options.family != "aie":
+        raise Refusal("applies only to AI Engine targets", "Choose vek280 or vek385.", "explore")
+    source = read_source(model, options, None, calibrate)
+    return trade_off(_with_precision(source, options).graph, options, partial(_rebuilt, source))
+
+
+def _build(source: Source, options: Options, dump_to: StrPath | None = None) -> Artifact:
+    if not options.has_budget:
+        return _translate(source, options, backend(options).lower, dump_to)
+    from tilewright.targets.aie.budget.selection import within_budget
+
+    artifact = within_budget(_with_precision(source, options).graph, options, partial(_rebuilt, source))
+    if dump_to is not None:
+        _rebuilt(source, artifact.options, dump_to)
+    return artifact
+
+
+def _rebuilt(source: Source, options: Options, dump_to: StrPath | None = None) -> Artifact:
+    """The design that the options name, at their batch. The model and its data are not read again."""
+    if source.rows_per_call and options.batch not in (None, source.rows_per_call):
+        calls = source.calibration
+        changed = read_source(source.imported, replace(options, input_shape={}, outputs=(), fix_input={}))
+        if calls:
+            samples = {port: np.concatenate([call[port] for call in calls]) for port in calls[0]}
+            changed = _with_calibration(changed, samples)
+        source = replace(changed, notes=source.notes)
+    return _translate(source, options, backend(options).lower, dump_to)
 
 
 def read_source(
@@ -365,7 +426,7 @@ def _cached(source: Source, options: Options) -> Artifact:
     built: list[Artifact] = []
 
     def build(folder: Path) -> None:
-        built.append(_translate(source, options, backend(options).lower))
+        built.append(_build(source, options))
         built[0].save(folder / "model.twx")
 
     folder = cache_store.fetch("compile", cache_store.content_key(_cache_key(source, options)), build)

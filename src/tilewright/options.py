@@ -1,6 +1,7 @@
 """What a user can ask of the compiler. Each field is named as its command-line flag."""
 
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
@@ -13,6 +14,7 @@ Quantize: TypeAlias = Literal["int8", "int16x8", "int16"]
 AutoCast: TypeAlias = Literal["none", "matmult", "all"]
 AutoCastType: TypeAlias = Literal["bf16", "fp16", "tf32", "fp8_e4m3", "mxfp8", "mxfp4"]
 Goal: TypeAlias = Literal["throughput", "latency", "tiles"]
+Io: TypeAlias = Literal["ddr", "stream"]
 ModelType: TypeAlias = Literal["auto", "generic", "transformer", "unet-inference"]
 Task: TypeAlias = Literal["text-generation"]
 WeightType: TypeAlias = Literal["int8", "fp8", "int4"]
@@ -33,6 +35,7 @@ CHOICES: Mapping[str, tuple[object, ...]] = {
     "auto_cast": get_args(AutoCast),
     "auto_cast_type": get_args(AutoCastType),
     "optimize": get_args(Goal),
+    "io": get_args(Io),
     "model_type": get_args(ModelType),
     "task": get_args(Task),
     "quantize_weights": get_args(WeightType),
@@ -41,11 +44,20 @@ CHOICES: Mapping[str, tuple[object, ...]] = {
     "enable_mixed_precision_accumulation": (True, False),
     "enable_saturate_infinity": (True, False),
 }
-_COUNTS = ("batch", "max_tiles", "tensor_parallel", "max_length")
+_COUNTS = ("batch", "max_tiles", "max_streams", "copies", "tensor_parallel", "max_length")
+_AMOUNTS = {"max_latency": "microseconds, such as 2", "min_rate": "samples a second, such as 40e6"}
+_NAME = re.compile(r"[A-Za-z][A-Za-z0-9]*(_[A-Za-z0-9]+)*")
 _FAMILY_OF_OPTION: Mapping[str, Family] = {
     "optimize": "aie",
     "max_tiles": "aie",
     "directives": "aie",
+    "max_latency": "aie",
+    "min_rate": "aie",
+    "max_streams": "aie",
+    "copies": "aie",
+    "io": "aie",
+    "region": "aie",
+    "name": "aie",
     "model_type": "neuron",
     "logical_nc_config": "neuron",
     "tensor_parallel": "neuron",
@@ -83,6 +95,17 @@ class Options:
     max_tiles: int | None = None
     directives: Mapping[str, Any] = field(default_factory=dict)
     """The parsed TOML file, which the back end validates."""
+    max_latency: float | None = None
+    """In microseconds, held against the profile's `system_latency_us`."""
+    min_rate: float | None = None
+    """In samples a second. With `io="stream"`, samples are taken to arrive at this rate."""
+    max_streams: int | None = None
+    copies: int | None = None
+    """Of the whole network, which take a call's samples in turn. None spreads each layer over tiles."""
+    io: Io = "ddr"
+    region: Sequence[int] = ()
+    """The column and the row of its south-west tile, its width and its height."""
+    name: str | None = None
 
     model_type: ModelType = "auto"
     logical_nc_config: int | None = None
@@ -97,6 +120,7 @@ class Options:
     def __post_init__(self) -> None:
         problems = Problems()
         object.__setattr__(self, "buckets", _plain_sizes(self.buckets))
+        object.__setattr__(self, "region", _plain_region(self.region))
         for item in fields(self):
             value = getattr(self, item.name)
             if item.name in ("outputs", "fix_input"):
@@ -111,6 +135,10 @@ class Options:
                 problems.add(f"cannot be {value!r}", suggest(str(value), choices), flag(item.name))
             elif item.name in _COUNTS and not _is_count(value):
                 problems.add(f"cannot be {value!r}", "Give a whole number from 1 up.", flag(item.name))
+            elif item.name in _AMOUNTS and not _is_amount(value):
+                problems.add(f"cannot be {value!r}", f"Give {_AMOUNTS[item.name]}.", flag(item.name))
+            elif item.name == "name" and not (isinstance(value, str) and _NAME.fullmatch(value)):
+                problems.add(f"cannot be {value!r}", "Give a C++ identifier, such as jet_tagger.", "--name")
             # The default was once "generic", which callers for any target may still spell out.
             elif value not in (item.default, "generic") and (family := self._other_family(item.name)):
                 what = f"applies only to {_FAMILY_NAMES[family]} targets"
@@ -140,8 +168,9 @@ class Options:
         """Callers pass NumPy scalars, lists, and 1 for True, which would not survive being stored."""
         plain: dict[str, object] = {
             "input_shape": {name: tuple(map(int, shape)) for name, shape in self.input_shape.items()},
-            "min_sqnr": None if self.min_sqnr is None else float(self.min_sqnr),
         }
+        for name in ("min_sqnr", *_AMOUNTS):
+            plain[name] = None if (given := getattr(self, name)) is None else float(given)
         for name in (*CHOICES, *_COUNTS):
             if (given := getattr(self, name)) is not None:
                 plain[name] = CHOICES[name][CHOICES[name].index(given)] if name in CHOICES else int(given)
@@ -151,6 +180,11 @@ class Options:
     @property
     def family(self) -> Family:
         return TARGETS[self.target]
+
+    @property
+    def has_budget(self) -> bool:
+        """Whether the design is searched for across batches. A limit on tiles alone keeps the batch."""
+        return bool(self.max_latency or self.min_rate or self.max_streams)
 
     def _other_family(self, option: str) -> Family | None:
         family = _FAMILY_OF_OPTION.get(option)
@@ -177,6 +211,14 @@ def _plain_sizes(given: object) -> tuple[int, ...]:
     return tuple(sorted(set(map(int, sizes))))
 
 
+def _plain_region(given: object) -> tuple[int, ...]:
+    numbers: list[Any] = [] if given is None else list(given) if isinstance(given, Iterable) else [given]
+    is_whole = all(isinstance(number, Integral) and int(number) >= 0 for number in numbers)
+    if numbers and not (is_whole and len(numbers) == 4 and all(numbers[2:])):
+        raise Refusal(f"cannot be {given!r}", "Give COLUMN,ROW,WIDTH,HEIGHT, such as 5,0,4,2.", "--region")
+    return tuple(map(int, numbers))
+
+
 def _plain_arrays(given: object) -> dict[str, Any]:
     if not isinstance(given, Mapping):
         raise Refusal(f"cannot be {given!r}", "Give a value for each input name.")
@@ -194,6 +236,10 @@ def _plain_array(name: str, value: Any) -> Any:
     if array.dtype.kind not in "biuf" or np.isnan(array).any():
         raise refusal
     return array.tolist()
+
+
+def _is_amount(value: object) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and 0 < float(value) < math.inf
 
 
 def _is_count(value: object) -> bool:

@@ -25,10 +25,10 @@ class _Bench(ctypes.Structure):
     )
 
 
-def _as_dataflow(path):
+def as_dataflow(path):
     """A mover's source in which each call of the dataflow region is a process, as it is in hardware."""
     head, body = path.read_text().split("#pragma HLS dataflow")
-    body = re.sub(r"^ +(tw::\w+(<\d+>)?\(.*;)$", r"hls::start([&] { \1 });", body, flags=re.MULTILINE)
+    body = re.sub(r"^ +(tw::\w+(<[\w:]+>)?\(.*;)$", r"hls::start([&] { \1 });", body, flags=re.MULTILINE)
     return f"{head}{body.rstrip().removesuffix('}')} hls::finish(); }}\n"
 
 
@@ -38,7 +38,7 @@ class Board:
     def __init__(self, model, folder):
         model.export(folder)
         self.model, self.folder = model, folder
-        includes = '#include "host/main.cpp"\n' + "".join(map(_as_dataflow, folder.glob("pl/*.cpp")))
+        includes = '#include "host/main.cpp"\n' + "".join(map(as_dataflow, folder.glob("pl/*.cpp")))
         entry = 'extern "C" { Bench bench; int start(int n, char** words) { return host_main(n, words); } }'
         (folder / "bench.cpp").write_text(f"#define main host_main\n{includes}{entry}")
         flags = ["-std=c++17", "-w", "-shared", "-fPIC", "-fno-gnu-unique" * (not find_compiler().is_clang)]

@@ -2,8 +2,10 @@
 
 import argparse
 import csv
+import io
 import logging
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -81,6 +83,13 @@ def _level(text: str) -> int:
 def _names(text: str) -> list[str]:
     """As on a line of CSV, so that a name with a comma can be quoted."""
     return [name.strip() for row in csv.reader(text.splitlines(), skipinitialspace=True) for name in row]
+
+
+def joined(items: Iterable[object]) -> str:
+    """The text of a list that a flag takes."""
+    line = io.StringIO()
+    csv.writer(line, lineterminator="").writerow(items)
+    return line.getvalue()
 
 
 def _shape(text: str) -> tuple[str, tuple[int, ...]]:

@@ -44,12 +44,12 @@ def options_in(flags: list[str]) -> dict[str, Any]:
 def _add_tuning(parser: argparse.ArgumentParser) -> None:
     about = "1: least compile time; 2: the default; 3: search with the timing model"
     parser.add_argument("-O", "--optlevel", type=int, choices=CHOICES["optlevel"], help=about)
-    _add_precision(parser.add_argument_group("precision", "A quantized model keeps its quantization."))
+    add_precision(parser.add_argument_group("precision", "A quantized model keeps its quantization."))
     _add_aie(parser.add_argument_group("AI Engine"))
     _add_neuron(parser.add_argument_group("Neuron"))
 
 
-def _add_precision(group: argparse._ArgumentGroup) -> None:
+def add_precision(group: argparse._ArgumentGroup) -> None:
     group.add_argument("--calibrate", type=Path, metavar="DATA", help="typical inputs; alone, it means int8")
     group.add_argument("--quantize", choices=CHOICES["quantize"], help="integer widths; needs --calibrate")
     group.add_argument("--auto-cast", choices=CHOICES["auto_cast"], help="what to cast (default: matmult)")
@@ -69,8 +69,26 @@ def _add_precision(group: argparse._ArgumentGroup) -> None:
 
 def _add_aie(group: argparse._ArgumentGroup) -> None:
     group.add_argument("--optimize", choices=CHOICES["optimize"], help="default: throughput")
-    group.add_argument("--max-tiles", type=int, metavar="N", help="use no more cores than this")
+    add_budgets(group)
+    about = "copies of the whole network, which take the samples of a batch in turn"
+    group.add_argument("--copies", type=int, metavar="N", help=about)
     group.add_argument("--directives", type=Path, metavar="FILE.toml", help="pin layers' splits or places")
+
+
+def add_budgets(group: argparse._ArgumentGroup) -> None:
+    """The limits on an AI Engine design, and how it meets the rest of the chip."""
+    about = "a budget in microseconds; without --batch, the batch is searched"
+    group.add_argument("--max-latency", type=float, metavar="US", help=about)
+    group.add_argument("--min-rate", type=float, metavar="SAMPLES_PER_S", help="a budget, such as 40e6")
+    group.add_argument("--max-tiles", type=int, metavar="N", help="use no more cores than this")
+    group.add_argument("--max-streams", type=int, metavar="N", help="a budget of PLIOs, in and out together")
+    about = "ddr (the default), or stream: a graph to embed, which your logic feeds sample by sample"
+    group.add_argument("--io", choices=CHOICES["io"], help=about)
+    about = "keep to these tiles"
+    group.add_argument(
+        "--region", type=arguments.whole_numbers, metavar="COLUMN,ROW,WIDTH,HEIGHT", help=about
+    )
+    group.add_argument("--name", metavar="PREFIX", help="of the graph, its kernels and its streams")
 
 
 def _add_neuron(group: argparse._ArgumentGroup) -> None:

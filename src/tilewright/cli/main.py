@@ -18,8 +18,8 @@ from tilewright.errors import Problem, Refusal
 from tilewright.version import VERSION
 
 COMMANDS = (
-    "demo", "compile", "run", "generate", "check", "profile", "inspect", "report", "export", "build",
-    "verify", "sim", "bench", "list-operators", "doctor", "cache",
+    "demo", "compile", "explore", "run", "generate", "check", "profile", "inspect", "report", "export",
+    "build", "verify", "sim", "bench", "list-operators", "doctor", "cache",
 )  # fmt: skip
 
 REFUSED, OUR_BUG, INTERRUPTED, PIPE_CLOSED = 2, 70, 130, 141

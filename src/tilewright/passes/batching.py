@@ -10,6 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tilewright.ir import Graph, Node, in_order, interpreter, loops, ops
+from tilewright.ir.ops import integer
+from tilewright.ir.ops.state_space import SelectiveScan
 
 _ARITHMETIC_ACROSS_AXES = (ops.MatMul, ops.Reduce, ops.Scan, ops.Composite)
 
@@ -146,9 +148,17 @@ def _result_axis(node: Node, position: int, axis: int) -> int | None:
     match node.op:
         case ops.Elementwise() | ops.Cast() | ops.Quantize() | ops.Dequantize() | ops.Broadcast():
             untouched = True
+        case integer.Requantize() | integer.Product() | integer.Wrap():
+            untouched = True
+        case integer.Lookup() | integer.Interpolate():
+            untouched = position == 0
+        case integer.IntegerSoftmax() | integer.Standardize() | integer.ByteNormalize():
+            untouched = position == 0 and from_end != -1
+        case SelectiveScan():
+            untouched = axis == 0 and position < 4
         case ops.Transpose(order):
             return order.index(axis)
-        case ops.MatMul():
+        case ops.MatMul() | integer.ZeroPointMatMul():
             untouched = from_end != (-1, -2, None)[position]
         case ops.Attention():
             untouched = from_end < -2 or (position, from_end) in ((0, -2), (2, -1), (3, -2))

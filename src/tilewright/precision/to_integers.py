@@ -25,7 +25,7 @@ from tilewright.precision.calibration.quantizer import Calibrated
 from tilewright.precision.calibration.ranges import Calls, divided, observe
 from tilewright.precision.capabilities import Capabilities
 from tilewright.precision.codes.proofs import NAMED_LAYERS
-from tilewright.precision.rewrites import log_softmax
+from tilewright.precision.rewrites import log_softmax, ports
 
 _log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ def to_integers(source: Graph, options: Options, capabilities: Capabilities, cal
     distances = set() if options.quantize else {node.layer for node in model.scores.feeding_distances}
     roomy = {layer: Scheme.INT16X8 for layer in layers if layer in distances}
     schemes = {**dict.fromkeys((node.layer for node in graph.nodes), base), **roomy, **pins}
-    trials = _Trials(model, schemes, capabilities, meter)
+    trials = _Trials(model, schemes, capabilities, meter, is_streamed=options.io == "stream")
     trials.settle_preprocessing()
     trials.settle_outliers()
 
@@ -71,8 +71,15 @@ class _Trials:
     """Builds the model with some layers changed. `model` holds the choices that have been settled."""
 
     def __init__(
-        self, model: Calibrated, schemes: Mapping[str, Scheme], capabilities: Capabilities, meter: Meter
+        self,
+        model: Calibrated,
+        schemes: Mapping[str, Scheme],
+        capabilities: Capabilities,
+        meter: Meter,
+        *,
+        is_streamed: bool = False,
     ) -> None:
+        self._is_streamed = is_streamed
         self.model = model
         self.meter = meter
         self._schemes = schemes
@@ -86,7 +93,10 @@ class _Trials:
                 model, {**self._schemes, **changes}, in_floats=not self._capabilities.integers
             )
             floats = dict.fromkeys(result.floats, DType.BF16)
-            self._last = model, changes, lower_codes(result.graph, floats, self._capabilities)
+            lowered = lower_codes(result.graph, floats, self._capabilities)
+            if self._is_streamed:
+                lowered = replace(lowered, graph=ports.with_one_format(lowered.graph))
+            self._last = model, changes, lowered
         return self._last[2]
 
     def settle_preprocessing(self) -> None:

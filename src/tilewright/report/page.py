@@ -41,16 +41,8 @@ def render(artifact: Artifact, profile: Profile, check: CheckReport | None) -> s
         for layer in summary.layers
     ]
     view = device_views.view_of(artifact, profile)
-    files = resources.files(__package__)
-    script = (files / "page.js").read_text()
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    return environment.get_template("page.html.jinja").render(
+    script = (resources.files(__package__) / "page.js").read_text()
+    return template("page.html.jinja").render(
         artifact=artifact,
         summary=summary,
         profile=profile,
@@ -64,8 +56,6 @@ def render(artifact: Artifact, profile: Profile, check: CheckReport | None) -> s
         usage=_usage(artifact, view),
         show=Figures(profile.source),
         roofline=roofline_of(profile, artifact.source.operations, view.traffic),
-        version=VERSION,
-        style=Markup((files / "page.css").read_text()),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
@@ -78,6 +68,19 @@ def _usage(artifact: Artifact, view: device_views.DeviceView) -> list[Usage]:
         for item in artifact.program.summary.usage
     ]
     return sorted(usage, key=lambda item: -item.used / (item.available or 1))
+
+
+def template(name: str) -> jinja2.Template:
+    """It is given the style sheet and the version."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    style = Markup((resources.files(__package__) / "page.css").read_text())
+    return environment.get_template(name, globals={"style": style, "version": VERSION})
 
 
 def _worst(layer: LayerInfo, findings: tuple[Finding, ...]) -> Finding | None:

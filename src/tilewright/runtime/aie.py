@@ -21,6 +21,7 @@ from tilewright.sim.adf import plio_files
 from tilewright.sim.adf.build import host_cores, in_parallel
 from tilewright.sim.adf.simulator import Simulator
 from tilewright.sim.adf.toolchain import find_compiler
+from tilewright.targets.aie.board.adapters import description
 from tilewright.targets.aie.board.lanes import lane_bytes
 from tilewright.targets.aie.board.project import board_files
 from tilewright.targets.aie.board.workload import workload_of
@@ -109,14 +110,24 @@ class AieExecutor:
             _log.warning("%s", fault)
         arrays = (self._program.weights[key] for key in loaded_keys(self.netlist))
         weights = b"".join(array.tobytes() for array in arrays)
-        board = board_files(self._program, self.plan, self._device)
+        board = self._around_the_graph()
         return {**self._program.sources, **board, WEIGHTS_FILE: weights, **self._test_vectors()}
 
     def require_vendor_tools(self) -> None:
         vitis.require_tools()
 
     def build(self, folder: Path) -> list[Path]:
-        return vitis.build(folder, self._device)
+        return vitis.build(folder, self._device, is_embedded=bool(self.plan.streams))
+
+    def _around_the_graph(self) -> Mapping[str, str | bytes]:
+        if not (streams := self.plan.streams):
+            return board_files(self._program, self.plan, self._device)
+        try:
+            profile = self.profile(self._program.graph.operations)
+        except Refusal as refusal:
+            _log.warning("streams.json has no rates: %s", refusal)
+            profile = None
+        return {"streams.json": description(streams, profile, self._device)}
 
     def _copies(self, wanted: int) -> list[Simulator]:
         """Loading a copy takes time, so each run adds at most one."""

@@ -32,12 +32,14 @@ def require_tools(*others: str) -> None:
         raise Refusal("make is not on PATH", "Install GNU Make.")
 
 
-def build(folder: Path, device: Device) -> list[Path]:
+def build(folder: Path, device: Device, *, is_embedded: bool = False) -> list[Path]:
     """Go as far towards an SD card as what is installed allows, and say what the next step needs."""
     require_tools()
     targets, platform = ["libadf.a"], _platform(device)
     variables, products = _PETALINUX if Path(platform).name.startswith(PETALINUX_PREFIX) else _EDF
-    if not platform:
+    if is_embedded:
+        _log.warning("only the graph is built: link it and the adapters in pl/ with your own logic")
+    elif not platform:
         _log.warning("only the graph is built: to link it, set PLATFORM to the %s's .xpfm file", device.name)
     elif missing := [name for name in variables if not os.environ.get(name)]:
         _log.warning("nothing is packaged: that needs the board's Linux, in %s", ", ".join(missing))

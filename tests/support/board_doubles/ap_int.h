@@ -1,4 +1,4 @@
-// A test double of HLS's integers: only ranges of whole bytes, which is all that the movers use.
+// A test double of HLS's integers: only ranges of whole bytes, which is all that the movers and adapters use.
 #pragma once
 
 #include <cassert>
@@ -12,10 +12,14 @@ class ap_uint {
         size_t count;
 
         operator uint32_t() const {
-            assert(count == 4);
-            uint32_t value;
+            assert(count <= 4);
+            uint32_t value = 0;
             std::memcpy(&value, first, count);
             return value;
+        }
+        void operator=(uint32_t value) {
+            assert(count <= 4);
+            std::memcpy(first, &value, count);
         }
         template <int Other>
         void operator=(const ap_uint<Other>& value) {
@@ -31,6 +35,10 @@ class ap_uint {
     ap_uint(const Slice& slice) {
         assert(slice.count * 8 == Bits);
         std::memcpy(bytes, slice.first, slice.count);
+    }
+
+    void operator|=(const ap_uint& other) {
+        for (int n = 0; n < Bits / 8; ++n) bytes[n] |= other.bytes[n];
     }
 
     Range range(int high, int low) {

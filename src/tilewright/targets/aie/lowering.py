@@ -15,6 +15,7 @@ from tilewright.targets.aie.costs.pipeline import Estimate
 from tilewright.targets.aie.emit.program import program_of
 from tilewright.targets.aie.firmware import load_firmware, time_firmware
 from tilewright.targets.aie.plan import Plan
+from tilewright.targets.aie.search.copies import design_copies
 from tilewright.targets.aie.search.explore import RELEASE, find_design
 from tilewright.targets.aie.search.repeat import repeat_design
 
@@ -23,12 +24,15 @@ _log = logging.getLogger(__name__)
 
 def lower(graph: Graph, options: Options) -> Program:
     device = device_named(options.target)
+    if options.copies:
+        return program_of(design_copies(graph, options, device), options)
     timer = _simulated if options.optlevel == 3 else None
-    return program_of(find_design(graph, options, device, timer))
+    return program_of(find_design(graph, options, device, timer), options)
 
 
 def _simulated(design: Design) -> Estimate:
-    program, device = program_of(design), design.wiring.device
+    device = design.wiring.device
+    program = program_of(design, Options(target=device.name))
     with load_firmware(program, Plan.from_json(program.plan), device, checked=True) as simulator:
         profile = time_firmware(simulator, device, Workload())
     return replace(design.estimate, interval=profile.interval_cycles, latency=profile.latency_cycles)
@@ -41,7 +45,7 @@ def rebind(program: Program, graph: Graph, options: Options) -> Program:
         tiles = [kernel.tile for kernel in plan.netlist.kernels if kernel.tile]
         if (design := repeat_design(graph, options, device, plan.decisions, tiles)) is None:
             raise _needs_other_firmware("its layers differ in number, shape or type")
-        fresh = program_of(design)
+        fresh = program_of(design, options)
         fresh = replace(fresh, summary=replace(fresh.summary, notes=program.summary.notes))
     else:
         fresh = lower(graph, options)

@@ -12,6 +12,7 @@ from tilewright.hardware.aie.netlist import Endpoint, Netlist, SharedBuffer
 from tilewright.targets.aie.model.access import AccessPattern
 from tilewright.targets.aie.model.decisions import Decisions
 from tilewright.targets.aie.model.replay import Replay
+from tilewright.targets.aie.model.streams import Streams
 
 VERSION = 1
 TEST_CALLS = 4
@@ -56,6 +57,8 @@ class Plan:
     """By the name of the input PLIO."""
     decisions: Decisions | None = None
     """With them, new weights need no search."""
+    streams: Streams | None = None
+    """Of a graph to embed, which has adapters in place of a host."""
 
     def to_json(self) -> dict[str, Any]:
         return msgspec.json.decode(msgspec.json.encode(self, order="deterministic"), type=dict[str, Any])

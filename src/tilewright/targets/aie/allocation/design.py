@@ -35,6 +35,8 @@ from tilewright.targets.aie.routing.fifos import Fifo
 from tilewright.targets.aie.routing.hop import Stream
 from tilewright.targets.aie.routing.wiring import Instance, Wiring
 
+GRAPH_CLASS = "Model"
+
 _PortKey = tuple[Endpoint, bool]
 """A kernel's port, and whether it is an output."""
 
@@ -54,6 +56,7 @@ class Design:
     received: tuple[HostStream, ...]
     """What the input and the output PLIOs carry, in the netlist's order."""
     decisions: Decisions | None = None
+    graph_class: str = GRAPH_CLASS
 
 
 def in_memory(wiring: Wiring, tiles: Mapping[str, Tile]) -> dict[Endpoint, tuple[Endpoint, Tile]]:

@@ -55,8 +55,12 @@ def hls_files(movers: Sequence[Mover], device: Device) -> dict[str, str]:
     found = {"pl/movers.h": (files(__package__) / "movers.h").read_text("utf-8")}
     for mover in movers:
         found[f"pl/{mover.kernel}.cpp"] = "\n".join(_source(mover)) + "\n"
-        found[f"pl/{mover.kernel}.cfg"] = _CONFIGURATION.format(kernel=mover.kernel, mhz=device.pl_clock_mhz)
+        found[f"pl/{mover.kernel}.cfg"] = hls_configuration(mover.kernel, device)
     return found
+
+
+def hls_configuration(kernel: str, device: Device) -> str:
+    return _CONFIGURATION.format(kernel=kernel, mhz=device.pl_clock_mhz)
 
 
 def _split(job: Literal["feed", "drain"], plios: Sequence[Plio]) -> Iterator[Mover]:

@@ -4,6 +4,7 @@ from collections import Counter
 
 from tilewright.artifact.program import Program
 from tilewright.hardware.aie.timing.profile import Workload
+from tilewright.hardware.aie.timing.samples import Arrivals
 from tilewright.hardware.aie.timing.system import DdrPort, Lane
 from tilewright.ir.traffic import port_bytes
 from tilewright.targets.aie.board.lanes import lane_bytes
@@ -16,6 +17,9 @@ def workload_of(program: Program, plan: Plan, operations: int) -> Workload:
     for layer in program.summary.layers:
         nodes = (program.graph.nodes[index] for index in layer.nodes)
         by_layer[layer.name] += sum(node.op.operations(node) for node in nodes)
+    if streams := plan.streams:
+        arrivals = Arrivals(streams.samples, [form.timing for form in streams.formats], streams.arrival_rate)
+        return Workload(operations=operations, layer_operations=by_layer, arrivals=arrivals)
     return Workload(
         operations=operations,
         layer_operations=by_layer,

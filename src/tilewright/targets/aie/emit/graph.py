@@ -9,8 +9,6 @@ from tilewright.hardware.aie.tiling import Tiling
 from tilewright.targets.aie.model.text import indented
 from tilewright.targets.aie.plan import read_only_buffers
 
-GRAPH_CLASS = "Model"
-
 _HELPERS = """\
 // Runs a kernel on a tile, `firings` times for each call of the model.
 static void place(adf::kernel& kernel, int column, int row, int firings, double share, int stack_at,
@@ -45,7 +43,7 @@ static void resident(adf::input_port& from, Port& port, int column, int row, int
 }"""
 
 
-def graph_header(netlist: Netlist, title: str, comments: Mapping[str, str]) -> str:
+def graph_header(netlist: Netlist, graph_class: str, title: str, comments: Mapping[str, str]) -> str:
     """Names in the netlist are C++ expressions, `stem[n]`. `comments` describe the kernels of each stem."""
     parameters = {end: n for n, (end, _) in enumerate(netlist.parameters())}
     names = {plio.name: f"inputs[{n}]" for n, plio in enumerate(netlist.input_plios)}
@@ -90,9 +88,9 @@ def graph_header(netlist: Netlist, title: str, comments: Mapping[str, str]) -> s
         "",
         '#include "kernels.h"',
         "",
-        f"class {GRAPH_CLASS} : public adf::graph {{",
+        f"class {graph_class} : public adf::graph {{",
         "  public:",
-        *indented([*ports, "", f"{GRAPH_CLASS}() {{", *indented(body), "}"]),
+        *indented([*ports, "", f"{graph_class}() {{", *indented(body), "}"]),
         "",
         "  private:",
         *indented([*_HELPERS.split("\n"), "", *(f"{member}[{count}];" for member, count in members.items())]),

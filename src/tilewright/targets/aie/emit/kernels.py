@@ -1,7 +1,7 @@
 """The kernel classes. Each hands its ports to a family's function template."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 
 from tilewright.ir import DType
 from tilewright.targets.aie.allocation.kernel_types import KernelType
@@ -15,6 +15,7 @@ from tilewright.targets.aie.model.layer import (
     Expression,
     Firing,
     Read,
+    Routine,
     Scratch,
     Streamed,
     TemplateArgument,
@@ -104,7 +105,7 @@ def _definition(kind: KernelType, ports: list[str], arguments: list[str]) -> lis
     structs: dict[tuple[str, ...], str] = {}
     body: list[str] = []
     for step in kind.steps:
-        members = tuple(_member(key, value) for key, value in step.parameters.items())
+        members = tuple(_members(step.parameters))
         struct = structs.setdefault(members, f"{name}Parameters{len(structs) or ''}")
         body += ["chess_memory_fence();"] if body else []
         body += _listed(f"tw::{step.function}<{struct}>(", [arguments[n] for n in step.arguments], ");")
@@ -129,7 +130,18 @@ def _listed(head: str, items: list[str], tail: str) -> list[str]:
     return (head + f",\n{' ' * len(head)}".join(items) + tail).split("\n")
 
 
-def _member(name: str, value: TemplateArgument) -> str:
+def _members(parameters: Mapping[str, TemplateArgument]) -> Iterator[str]:
+    for name, value in parameters.items():
+        if isinstance(value, Routine):
+            yield from _listed(f"static void {name}(", list(value.parameters), ") {")
+            yield from (*indented(value.body), "}")
+        elif isinstance(value, Mapping):
+            yield from (f"struct {name} {{", *indented(_members(value)), "};")
+        else:
+            yield _member(name, value)
+
+
+def _member(name: str, value: int | DType | TypeName | Expression | tuple[int, ...]) -> str:
     match value:
         case DType():
             return f"using {name} = {C_TYPES[value]};"

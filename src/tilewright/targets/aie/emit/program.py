@@ -3,9 +3,11 @@
 from tilewright.artifact.program import Program
 from tilewright.counting import round_up
 from tilewright.hardware.aie.netlist import Endpoint
+from tilewright.options import Options
 from tilewright.targets.aie.allocation.design import Design, streamed_constants
-from tilewright.targets.aie.emit.graph import GRAPH_CLASS
+from tilewright.targets.aie.allocation.naming import named
 from tilewright.targets.aie.emit.project import project_sources
+from tilewright.targets.aie.emit.streams import streams_of
 from tilewright.targets.aie.emit.summary import summarize
 from tilewright.targets.aie.host.program import host_program
 from tilewright.targets.aie.model.layer import ALIGNMENT, Constant, Scratch
@@ -15,7 +17,8 @@ from tilewright.targets.aie.routing.fusion import Handover
 from tilewright.targets.aie.routing.wiring import Wiring
 
 
-def program_of(design: Design) -> Program:
+def program_of(design: Design, options: Options) -> Program:
+    design = named(design, options.name) if options.name else design
     wiring, graph = design.wiring, design.wiring.parts.graph
     host = host_program(graph, design.sent, design.received)
     sources = project_sources(design, host.source)
@@ -29,9 +32,10 @@ def program_of(design: Design) -> Program:
         *(path for path in sources if path.startswith("src/") and path.endswith(".cpp")),
         "host/stages.h",
     )
+    streams, adapters = streams_of(design, options) if options.io == "stream" else (None, {})
     plan = Plan(
         version=VERSION,
-        graph_class=GRAPH_CLASS,
+        graph_class=design.graph_class,
         units=(*units, "src/graph.h"),
         netlist=design.netlist,
         values=_values(wiring),
@@ -44,9 +48,12 @@ def program_of(design: Design) -> Program:
             if stream.replay
         },
         decisions=design.decisions,
+        streams=streams,
     )
     summary = summarize(design, host.operations)
-    return Program(graph=graph, sources=sources, weights=weights, plan=plan.to_json(), summary=summary)
+    return Program(
+        graph=graph, sources=sources | adapters, weights=weights, plan=plan.to_json(), summary=summary
+    )
 
 
 def _values(wiring: Wiring) -> tuple[Value, ...]:

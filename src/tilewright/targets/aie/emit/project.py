@@ -6,7 +6,7 @@ from importlib.resources import files
 from tilewright.hardware.aie.devices import Device
 from tilewright.hardware.aie.netlist import Netlist
 from tilewright.targets.aie.allocation.design import Design
-from tilewright.targets.aie.emit.graph import GRAPH_CLASS, graph_header
+from tilewright.targets.aie.emit.graph import graph_header
 from tilewright.targets.aie.emit.kernels import kernel_files
 from tilewright.targets.aie.emit.summary import mapping_in_words
 from tilewright.targets.aie.model.text import identifier, indented, quoted
@@ -143,7 +143,7 @@ def project_sources(design: Design, host_source: str) -> dict[str, str]:
     title = f"{quoted(wiring.parts.graph.name)} for {device.name}"
     types = {kind.stem: kind for kind in design.types.values()}
     inner: Mapping[str, str] = {
-        "graph.h": graph_header(netlist, title, comments),
+        "graph.h": graph_header(netlist, design.graph_class, title, comments),
         **kernel_files(types.values()),
     }
     return {
@@ -156,7 +156,7 @@ def project_sources(design: Design, host_source: str) -> dict[str, str]:
         ),
         "Makefile": _MAKEFILE.format(part=device.part),
         "aie.cfg": _configuration(device),
-        "app.cpp": _app(netlist),
+        "app.cpp": _app(netlist, design.graph_class),
         **{f"src/{path}": text for path, text in inner.items()},
         "host/stages.h": host_source,
         "host/support.h": (files("tilewright.targets.aie.host") / "support.h").read_text("utf-8"),
@@ -167,7 +167,7 @@ def _configuration(device: Device) -> str:
     return f"[aie]\nkernel-linting=true\nxlopt=1\npl-freq={device.pl_clock_mhz:g}\n"
 
 
-def _app(netlist: Netlist) -> str:
+def _app(netlist: Netlist, graph_class: str) -> str:
     runs: list[tuple[str, int, int, int]] = []
     for n, (_, port) in enumerate(netlist.parameters()):
         if runs and (runs[-1][0], runs[-1][3]) == (port.dtype, port.elements):
@@ -184,7 +184,7 @@ def _app(netlist: Netlist) -> str:
     ]
     template = _APP if runs else _APP_WITHOUT_PARAMETERS
     return template.format(
-        graph=GRAPH_CLASS,
+        graph=graph_class,
         weights=WEIGHTS_FILE,
         run=_RUN.format(calls=TEST_CALLS),
         loads="\n".join(indented(loads)),

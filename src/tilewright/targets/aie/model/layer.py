@@ -7,7 +7,7 @@ It knows its arithmetic and the ways to spread it over tiles, but not ADF, place
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -67,7 +67,16 @@ class Expression:
     text: str
 
 
-TemplateArgument = bool | int | DType | TypeName | Expression | tuple[int, ...]
+@dataclass(frozen=True)
+class Routine:
+    """A function among a kernel's parameters, for code that is written for one model."""
+
+    parameters: tuple[str, ...]
+    body: tuple[str, ...]
+
+
+TemplateArgument = bool | int | DType | TypeName | Expression | Routine | tuple[int, ...] | Mapping[str, Any]
+"""A mapping is a struct of further parameters."""
 
 
 @dataclass(frozen=True)

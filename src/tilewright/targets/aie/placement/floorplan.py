@@ -7,6 +7,7 @@ from tilewright.counting import ceil_div
 from tilewright.hardware.aie.devices import Device
 from tilewright.hardware.aie.netlist import Tile
 from tilewright.targets.aie.model.layer import RESERVED_BYTES, Split
+from tilewright.targets.aie.model.region import Region
 from tilewright.targets.aie.placement import Block, Floor, Placement, Spot, Wire, place
 from tilewright.targets.aie.placement.footprint import footprint
 from tilewright.targets.aie.placement.greedy import packed
@@ -54,13 +55,18 @@ def plan_floor(
     nodes: int,
     *,
     low: bool = False,
+    region: Region | None = None,
 ) -> Floorplan | None:
     """Many small copies may pack better with their chains side by side than stacked, so both are tried.
 
     A `low` plan keeps to the fewest rows, so that its streams spread over the columns.
     """
     device = wiring.device
-    stacked = [_block(split, device) for split in wiring.splits]
+    region = region or Region(range(device.columns), range(device.rows))
+    stacked = [
+        Block(*footprint(split.chains, split.length, len(region.rows), len(region.columns)))
+        for split in wiring.splits
+    ]
     flat = [
         Block(split.chains * split.length, 1)
         if split.copies > 1 and split.chains * split.length <= _FLAT
@@ -68,7 +74,7 @@ def plan_floor(
         for split, block in zip(wiring.splits, stacked, strict=True)
     ]
     plans = (
-        _plan(wiring, groups, pinned, shapes, nodes, low)
+        _plan(wiring, groups, pinned, shapes, nodes, low, region)
         for shapes in [stacked, flat][: 1 + (flat != stacked)]
     )
     return min(
@@ -83,8 +89,11 @@ def _plan(
     shapes: list[Block],
     nodes: int,
     low: bool,
+    region: Region,
 ) -> Floorplan | None:
     device = wiring.device
+    columns, south, edge = len(region.columns), region.rows.start, region.columns.start
+    pinned = {layer: Spot(spot.column - edge, spot.row - south) for layer, spot in pinned.items()}
     blocks: list[Block] = []
     homes: dict[str, tuple[int, Spot]] = {}
     for group in groups:
@@ -95,9 +104,9 @@ def _plan(
         blocks += [shape._replace(pinned=pinned.get(group[0])), *[shape] * (split.copies - 1)]
     wires = dict.fromkeys(wire for wire in _wires(wiring, homes) if wire.source != wire.target)
     area = sum(block.width * block.height for block in blocks)
-    least = max(ceil_div(area, device.columns), *(block.height for block in blocks))
-    rows = min(least, device.rows) if low and not pinned else device.rows
-    floor = Floor(device.columns, rows, tuple(blocks), tuple(wires))
+    least = max(ceil_div(area, columns), *(block.height for block in blocks))
+    rows = min(least, len(region.rows)) if low and not pinned else len(region.rows)
+    floor = Floor(columns, rows, tuple(blocks), tuple(wires))
     # The bound is tight only for one small tree of blocks, so other floors get a share of the nodes.
     provable = len(floor.wires) < len(blocks) <= _FEW_BLOCKS and len(floor.groups()) == 1
     if (placement := place(floor, nodes if provable else nodes // 25)) is None:
@@ -106,10 +115,12 @@ def _plan(
     # Cost does not depend on the column, so the design moves over the columns that reach the logic.
     west = min(spot.column for spot in placement.spots)
     east = max(spot.column + block.width for spot, block in zip(placement.spots, blocks, strict=True))
-    shift = 0 if pinned else min(device.pl_columns.start, (device.columns - east + west) // 2) - west
+    start = min(max(device.pl_columns.start - edge, 0), (columns - east + west) // 2)
+    shift = edge if pinned else edge + start - west
     tiles = {
         name: Tile(
-            placement.spots[block].column + shift + within.column, placement.spots[block].row + within.row
+            placement.spots[block].column + shift + within.column,
+            placement.spots[block].row + south + within.row,
         )
         for name, (block, within) in homes.items()
     }

@@ -15,6 +15,7 @@ from tilewright.options import Goal, Options
 from tilewright.targets.aie.allocation.design import Design, DoesNotFit
 from tilewright.targets.aie.costs.pipeline import Estimate
 from tilewright.targets.aie.model.decisions import Decisions
+from tilewright.targets.aie.model.region import region_of
 from tilewright.targets.aie.placement.floorplan import could_fit, plan_floor
 from tilewright.targets.aie.routing.wiring import Wirer, Wiring
 from tilewright.targets.aie.search.build import grouped, placed
@@ -252,7 +253,8 @@ class Search:
             return None
         self._built.add((decisions, trial.low))
         unplaced = grouped(space, wiring, decisions)
-        if (floorplan := plan_floor(*unplaced, self._effort.nodes, low=trial.low)) is None:
+        region = region_of(space.options, space.device)
+        if (floorplan := plan_floor(*unplaced, self._effort.nodes, low=trial.low, region=region)) is None:
             around = " around those that the directives pin" if space.pinned else ""
             raise DoesNotFit(f"its blocks of tiles cannot be packed onto the array{around}")
         return placed(space, unplaced, floorplan, decisions)

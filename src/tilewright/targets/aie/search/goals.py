@@ -9,7 +9,7 @@ from tilewright.targets.aie.search.pareto import figures_of
 
 _SHORT_INTERVAL = 256
 """Cycles that count as part of every interval, since few hosts feed calls faster."""
-_WORTH_DOUBLING = 0.13
+WORTH_DOUBLING = 0.13
 """By how much twice the tiles must cut the interval."""
 _SLIGHT = 0.02
 """By how much a goal's own measure must fall to be worth twice as much of one that it cares little for."""
@@ -20,9 +20,9 @@ def merit(goal: Goal, interval: float, latency: float, tiles: float) -> float:
     if goal == "tiles":
         return tiles + _below_one(interval + _SLIGHT * latency)
     if goal == "latency":
-        return latency * _penalty(tiles, _SLIGHT)
+        return latency * penalty(tiles, _SLIGHT)
     stages = max(latency / interval, 1)
-    return (interval + _SHORT_INTERVAL) * _penalty(tiles, _WORTH_DOUBLING) * _penalty(stages, _SLIGHT)
+    return (interval + _SHORT_INTERVAL) * penalty(tiles, WORTH_DOUBLING) * penalty(stages, _SLIGHT)
 
 
 def merit_of(goal: Goal, design: Design) -> float:
@@ -34,7 +34,7 @@ def best_for(goal: Goal, designs: Iterable[Design]) -> Design:
     return min(designs, key=lambda design: merit_of(goal, design))
 
 
-def _penalty(amount: float, gain: float) -> float:
+def penalty(amount: float, gain: float) -> float:
     """A factor that a cut by `gain` makes up for, each time that the amount doubles."""
     return float((1 - gain) ** -math.log2(amount))
 

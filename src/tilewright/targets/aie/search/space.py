@@ -12,6 +12,7 @@ from tilewright.ir import Graph, Node, ops
 from tilewright.options import Options
 from tilewright.targets.aie.families.rewrites import legalize
 from tilewright.targets.aie.families.rewrites.views import joins_many, with_halves_joined
+from tilewright.targets.aie.model.region import tile_budget
 from tilewright.targets.aie.model.views import is_view
 from tilewright.targets.aie.partition.layers import Partition, Source, partition
 from tilewright.targets.aie.placement import Spot
@@ -41,7 +42,7 @@ class Space:
 
     @property
     def budget(self) -> int:
-        return min(self.options.max_tiles or self.device.tiles, self.device.tiles)
+        return tile_budget(self.options, self.device)
 
     @cached_property
     def parts(self) -> Partition:

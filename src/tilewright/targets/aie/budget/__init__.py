@@ -1,0 +1,1 @@
+"""Designs to a budget: a survey by estimates, and a choice that simulation confirms."""

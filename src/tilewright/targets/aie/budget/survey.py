@@ -1,0 +1,121 @@
+"""The designs worth considering, across batches and mappings, with estimated figures."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import get_args
+
+from tilewright.errors import Refusal
+from tilewright.hardware.aie.devices import Device, device_named
+from tilewright.ir import Graph
+from tilewright.options import Goal, Options
+from tilewright.passes.batching import rows_per_call
+from tilewright.passes.rebatch import with_batch
+from tilewright.progress import step
+from tilewright.targets.aie.allocation.design import Design
+from tilewright.targets.aie.board.lanes import lane_bytes
+from tilewright.targets.aie.budget.points import OnArray, Point, estimated
+from tilewright.targets.aie.costs.pipeline import STREAM_CYCLES
+from tilewright.targets.aie.families.network.matrices import Unsuited
+from tilewright.targets.aie.model.layer import Split
+from tilewright.targets.aie.search.copies import WholeNetwork, most_stages
+from tilewright.targets.aie.search.explore import pareto_set
+from tilewright.targets.aie.search.goals import best_for
+from tilewright.targets.aie.search.pareto import figures_of
+
+_SAMPLES_A_COPY = (1, 2, 4, 8, 16, 32, 64)
+_MOST_STAGES = 4
+_BATCHES = (1, 4, 8, 16, 32, 64, 256, 1024)
+_NODES_SEARCHED = 150
+"""Over all the batches for which layers are mapped one by one. It holds a survey to about half a minute."""
+_MOST_SEARCHES = 5
+_RATE_TO_SPARE = 1.5
+"""The estimates of small calls can be this much too fast."""
+
+
+def of_copies(graph: Graph, options: Options) -> list[Point]:
+    """Whole networks, on any number of tiles. There are none if the model cannot be one."""
+    device = device_named(options.target)
+    if options.directives.get("layers"):
+        return []
+    try:
+        return list(_copies(WholeNetwork(graph, device), _is_free(graph, options), options, device))
+    except Unsuited:
+        return []
+
+
+def of_layers(graph: Graph, options: Options) -> list[Point]:
+    """Layers on tiles of their own. The batch grows until the rate is met, or the latency no longer is."""
+    device, own = device_named(options.target), rows_per_call(graph) or 1
+    pending = list(_BATCHES) if _is_free(graph, options) else [own]
+    points: list[Point] = []
+    for _ in range(min(max(_NODES_SEARCHED // sum(bool(x.inputs) for x in graph.nodes), 2), _MOST_SEARCHES)):
+        if options.copies or not pending:
+            break
+        batch, found = pending.pop(0), []
+        with step(f"Mapping the layers for a batch of {batch}"), suppress(*[Refusal] * bool(points)):
+            chosen = replace(options, batch=batch if rows_per_call(graph) else options.batch)
+            designs = pareto_set(graph if batch == own else with_batch(graph, batch), chosen, device)
+            found = list(_layers(designs, chosen, batch))
+        points += found
+        if not (timely := [x for x in found if "max_latency" not in x.excess(options)]):
+            break
+        if options.min_rate:
+            shortfall = options.min_rate / max(x.samples_per_second for x in timely)
+            if shortfall * _RATE_TO_SPARE < 1:
+                break
+            pending = [x for x in pending if x >= batch * shortfall] or pending[-1:]
+    return points
+
+
+def _is_free(graph: Graph, options: Options) -> bool:
+    """Whether the batch is ours to choose."""
+    return options.batch is None and not options.input_shape and rows_per_call(graph) is not None
+
+
+def _copies(network: WholeNetwork, is_free: bool, options: Options, device: Device) -> Iterator[Point]:
+    divisors = [n for n in range(1, network.batch + 1) if network.batch % n == 0]
+    unlimited = replace(options, max_tiles=None)
+    heights = {n: most_stages(unlimited, device, n) for n in range(1, device.max_output_plios() + 1)}
+    for samples in _SAMPLES_A_COPY if is_free else divisors:
+        for count in range(1, _MOST_STAGES + 1):
+            if not (stages := network.stages(samples, count)):
+                continue
+            splits = [split for _, split in stages]
+            for copies, height in heights.items():
+                fits = count <= height and copies * len(splits[0].reads) <= device.max_input_plios()
+                if (
+                    fits
+                    and (is_free or samples * copies == network.batch)
+                    and options.copies in (None, copies)
+                ):
+                    batch = samples * copies if is_free else options.batch
+                    chosen = replace(
+                        options, batch=batch, copies=copies, max_tiles=copies * count, optimize="throughput"
+                    )
+                    yield estimated(chosen, samples * copies, _on_array(splits, samples, copies, device))
+
+
+def _on_array(splits: list[Split], samples: int, copies: int, device: Device) -> OnArray:
+    reads, writes = splits[0].reads, splits[-1].writes
+    moving = (max(reads) + max(writes)) / device.stream_bytes + 2 * STREAM_CYCLES
+    return OnArray(
+        tiles=copies * len(splits),
+        streams=copies * (len(reads) + len(writes)),
+        interval=max(split.period(device) for split in splits),
+        latency=moving + sum(split.cycles for split in splits),
+        together=samples,
+        lane_bytes=max(reads),
+        port_bytes=copies * sum(reads),
+    )
+
+
+def _layers(designs: list[Design], options: Options, batch: int) -> Iterator[Point]:
+    """Only those that some goal picks when it is held to their tiles, since only they can be built again."""
+    for design in designs:
+        figures, sizes = figures_of(design), lane_bytes(design.netlist, {})
+        rivals = [other for other in designs if figures_of(other).tiles <= figures.tiles]
+        if goal := next((goal for goal in get_args(Goal) if best_for(goal, rivals) is design), None):
+            inputs = [sizes[plio.name] for plio in design.netlist.input_plios]
+            chosen = replace(options, max_tiles=figures.tiles, optimize=goal)
+            yield estimated(chosen, batch, OnArray(*figures, batch, max(inputs), sum(inputs)))

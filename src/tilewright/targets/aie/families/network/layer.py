@@ -1,0 +1,199 @@
+"""A stage of a network: a run of its matrices that one tile makes, in one routine."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from tilewright.counting import ceil_div, round_up
+from tilewright.hardware.aie.devices import Device
+from tilewright.ir import DType, Graph, in_order
+from tilewright.targets.aie.families.common.blocks import Block, Tables
+from tilewright.targets.aie.families.common.rows import RowLayer
+from tilewright.targets.aie.families.network.blocks import Memory, nest_of, stride
+from tilewright.targets.aie.families.network.layout import ROW_GRAIN, Network
+from tilewright.targets.aie.families.network.matrices import PANEL, AlongRows, Map, Matrix, Unsuited, Window
+from tilewright.targets.aie.families.network.routine import Pool
+from tilewright.targets.aie.families.norm import layer as norm
+from tilewright.targets.aie.families.softmax import layer as softmax
+from tilewright.targets.aie.model.access import AccessPattern, Loop
+from tilewright.targets.aie.model.layer import (
+    ALIGNMENT,
+    C_TYPES,
+    Argument,
+    Constant,
+    Firing,
+    Kernel,
+    Layer,
+    Read,
+    Routine,
+    Scratch,
+    Split,
+    TemplateArgument,
+    TypeName,
+    Work,
+    Write,
+)
+from tilewright.targets.aie.model.text import indented, quoted
+
+_ROW_KERNEL_BYTES = 2600
+"""Of program memory, for a softmax or a normalization with its two copying loops."""
+_COPY_CYCLES = 3
+"""To take a block from panels to rows, or back."""
+
+
+def stored(network: Network) -> list[Matrix]:
+    """The matrices that need memory. The others are made in registers by the one op that reads them."""
+    readers = Counter(operand for matrix in network.matrices for operand in matrix.operands)
+    fused = {
+        each.matrix
+        for matrix in network.matrices
+        if isinstance(matrix.source, Map)
+        for each in matrix.source.operands
+        if isinstance(each, Window) and (each.first_panel, each.matrix.panels) == (0, matrix.panels)
+        if readers[each.matrix] == 1 and not isinstance(each.matrix.source, AlongRows | None)
+    }
+    kept = [matrix for matrix in network.matrices if matrix not in fused]
+    if wide := next((matrix for matrix in kept if matrix.dtype is DType.I64), None):
+        raise Unsuited(f"{wide.node.layer} has 64-bit sums that are used twice")
+    return kept
+
+
+def reads(matrix: Matrix, kept: Sequence[Matrix]) -> list[Matrix]:
+    """The stored matrices from which one is made."""
+    return [found for x in matrix.operands for found in ([x] if x in kept else reads(x, kept))]
+
+
+@dataclass
+class _Body:
+    lines: list[str] = field(default_factory=lambda: ["aie::set_saturation(aie::saturation_mode::saturate);"])
+    scratch: list[Scratch] = field(default_factory=list)
+    structs: dict[str, TemplateArgument] = field(default_factory=dict)
+    cycles: float = 0
+    code_bytes: float = 0
+
+
+class Stage(Layer):
+    """Each copy takes `samples` of a call's samples."""
+
+    kind = "network"
+    header = "network.h"
+
+    def __init__(
+        self, made: Sequence[Matrix], kept: Sequence[Matrix], graph: Graph, samples: int, device: Device
+    ) -> None:
+        self._made, self._graph, self.samples = made, graph, samples
+        needed = dict.fromkeys(x for matrix in made for x in reads(matrix, kept))
+        self._ports = [matrix for matrix in needed if matrix not in made]
+        inputs = [matrix.node for matrix in self._ports]
+        nodes = (x for x in in_order([made[-1].node], stop=inputs) if x.inputs and x not in inputs)
+        super().__init__(nodes, inputs, device)
+        arrays = {matrix: f"in{n}" for n, matrix in enumerate(self._ports)}
+        arrays |= {matrix: f"m{n}" for n, matrix in enumerate(made[:-1])} | {made[-1]: "out"}
+        self._memory = Memory(samples, arrays, Pool("weights", DType.I8), Pool("table", DType.I32), device)
+
+    @property
+    def name(self) -> str:
+        names = list(dict.fromkeys(node.layer for node in self.nodes if node.layer)) or [self.kind]
+        return names[0] if len(names) == 1 else f"{names[0]} to {names[-1]}"
+
+    def splits(self, tiles: int) -> Iterable[Split]:
+        """Just one, on exactly so many tiles."""
+        body, memory = self._body, self._memory
+        arrays = (round_up(x.elements * x.dtype.itemsize, ALIGNMENT) for x in body.scratch)
+        yield Split(
+            copies=tiles,
+            reads=tuple(map(self._bytes, self._ports)),
+            writes=(self._bytes(self._made[-1]),),
+            resident=len(memory.weights) + 4 * len(memory.table) + sum(arrays),
+            code=round(body.code_bytes),
+        )
+
+    def work(self, split: Split) -> Work:
+        return {"network": self._body.cycles}
+
+    def kernel(self, split: Split, copy: int, chain: int, position: int) -> Kernel:
+        body, weights, table = self._body, self._memory.weights, self._memory.table
+        arguments: tuple[Argument, ...] = (
+            *(Read(matrix.node, self._pattern(matrix, split.copies, copy)) for matrix in self._ports),
+            Constant(weights.name, weights.dtype, len(weights), weights.array),
+            Constant(table.name, table.dtype, len(table), table.array, duty=0.2),
+            *body.scratch,
+            Write(self._pattern(self._made[-1], split.copies, copy)),
+        )
+        pointers = (
+            *(f"const {C_TYPES[x.dtype]}* __restrict {self._memory.arrays[x]}" for x in self._ports),
+            *(f"const {C_TYPES[pool.dtype]}* __restrict {pool.name}" for pool in (weights, table)),
+            *(f"{C_TYPES[array.dtype]}* {array.name}" for array in body.scratch),
+            f"{C_TYPES[self.output.dtype]}* __restrict out",
+        )
+        return Kernel("network", {**body.structs, "run": Routine(pointers, tuple(body.lines))}, arguments)
+
+    def _bytes(self, matrix: Matrix) -> int:
+        return matrix.panels * stride(matrix, self.samples) * matrix.dtype.itemsize
+
+    def _pattern(self, matrix: Matrix, copies: int, copy: int) -> AccessPattern:
+        rows = self.samples * matrix.rows
+        shape = copies, rows, matrix.node.type.size // (copies * rows)
+        down = Loop(1, 1, stride(matrix, self.samples) // PANEL)
+        return AccessPattern(shape, (copy, 0, 0), (Loop(2, PANEL, matrix.panels), down, Loop(2, 1, PANEL)))
+
+    @cached_property
+    def _body(self) -> _Body:
+        body = _Body()
+        for matrix in self._made:
+            if matrix is not self._made[-1]:
+                elements = self._bytes(matrix) // matrix.dtype.itemsize
+                body.scratch.append(Scratch(self._memory.arrays[matrix], matrix.dtype, elements))
+            if isinstance(matrix.source, AlongRows):
+                lines = self._along_rows(matrix, matrix.source, body)
+            else:
+                nest = nest_of(matrix, self._memory)
+                lines = nest.lines()
+                body.cycles += nest.cycles
+                body.code_bytes += nest.code_bytes
+            body.lines += [f"{{  // {quoted(matrix.node.layer)}", *indented(lines), "}"]
+        return body
+
+    def _along_rows(self, matrix: Matrix, source: AlongRows, body: _Body) -> list[str]:
+        """Calls the family's own function, on a row-major copy."""
+        memory, node, stem = self._memory, matrix.node, f"rows{len(body.structs)}"
+        family = softmax if isinstance(node.op, softmax.OPS) else norm
+        layer = family.claim(node, self._graph, self.device)
+        assert isinstance(layer, RowLayer)
+        rows, runs, width = memory.rows(matrix), len(source.first_panels), round_up(layer.count, ROW_GRAIN)
+        block, unused = Block(0, rows * runs, width, 1), AccessPattern.over((1,))
+        no_words = Constant("words", DType.I32, 0, Pool("words", DType.I32).array)
+        no_formula = Tables(TypeName("void"), (no_words, None, Firing()), Write(unused))
+        kernel = layer.block_kernel(block, unused, no_formula)
+        arguments = []
+        for item in kernel.arguments:
+            if isinstance(item, Constant):
+                pool = memory.weights if item.name == "copies" else memory.table
+                arguments.append(f"reinterpret_cast<const {C_TYPES[item.dtype]}*>({pool.add(item.pack())})")
+                continue
+            if not isinstance(item, Scratch):
+                name, dtype = ("x", source.matrix.dtype) if isinstance(item, Read) else ("y", matrix.dtype)
+                item = Scratch(name, dtype, block.rows * width)
+            body.scratch.append(Scratch(f"{stem}_{item.name}", item.dtype, item.elements))
+            arguments.append(body.scratch[-1].name)
+        body.structs[stem.title()] = kernel.parameters
+        body.cycles += sum(layer.block_work(block).values()) + _COPY_CYCLES * block.rows * width / 16
+        body.code_bytes += _ROW_KERNEL_BYTES
+
+        def copy(function: str, panelled: Matrix, panels: int, source: str, target: str) -> str:
+            sizes = f"{rows}, {panels}, {memory.stride(panelled)}, {runs * width}"
+            return f"tw::net::{function}<{sizes}>({source}, {target});"
+
+        def panel(of: Matrix, number: int) -> str:
+            return f"{memory.arrays[of]} + {number * memory.stride(of)}"
+
+        x, panels = source.matrix, ceil_div(layer.count, PANEL)
+        return [
+            *(
+                copy("to_rows", x, panels, panel(x, first), f"{stem}_x + {n * width}")
+                for n, first in enumerate(source.first_panels)
+            ),
+            f"tw::{kernel.function}<{stem.title()}>({', '.join(arguments)});",
+            copy("to_panels", matrix, matrix.panels, f"{stem}_y", panel(matrix, 0)),
+        ]

@@ -1,0 +1,60 @@
+"""Whole networks on a tile, against the interpreter."""
+
+import numpy as np
+import pytest
+
+from tests.support.aie import assert_exact, dense, graph_of, lower, random_values, requantize
+from tilewright import Refusal
+from tilewright.ir import Builder, DType, Quantization, Rounding, ops
+from tilewright.ir.ops import Reduction
+from tilewright.ir.ops.integer import Lookup, Product
+
+
+def set_network(rng, batch):
+    """A mask, pooling that is spread back over the set, constant senders, a join and a window."""
+    b = Builder("set")
+    x = b.input("x", (batch, 6, 11), DType.I8)
+    table = b.constant(random_values(rng, DType.U8, 256))
+    mask = b.apply(Lookup(DType.U8, Quantization.of(DType.U8, 1)), b.slice_axis(x, 2, 3, 4), table)
+    masked = b.apply(Product((-3, 5)), dense(rng, x, 20, "phi", relu=True), mask)
+    h = requantize(b, [(masked, rng.integers(90, 300, 20))], shift=15, zero_point=-7)
+    mean = requantize(b, [(b.reduce(Reduction.SUM, h, [1]), 70_000)], DType.I16, shift=14)
+    h = requantize(b, [(h, 900), (mean, 21)], shift=10, offset=77, rounding=Rounding.FLOOR)
+    sent = b.swap_axes(
+        dense(rng, b.swap_axes(b.concat([h, b.cast(x, DType.I8, h.quant)], 2), 1, 2), 9, "senders"), 1, 2
+    )
+    return graph_of(dense(rng, b.slice_axis(dense(rng, sent, 8, "rho"), 1, 2, 7), 5, "head"))
+
+
+@pytest.mark.parametrize(("target", "tiles"), [("vek280", 4), ("vek385", 2)])
+def test_a_set_network_is_exact_in_copies_and_stages(target, tiles):
+    program = assert_exact(set_network(np.random.default_rng(0), 6), target, copies=2, max_tiles=tiles)
+    assert [layer.kind for layer in program.summary.layers] == ["network"] * (tiles // 2)
+    assert program.summary.usage[0].used == tiles
+
+
+def test_a_padded_convolution_is_a_band_of_a_matrix():
+    rng, b = np.random.default_rng(1), Builder("conv")
+    x = b.input("x", (4, 7, 5, 2), DType.U8)
+    window = ops.Window((3, 2), (2, 1), ((1, 1), (0, 1)), (1, 1))
+    weights = b.constant(random_values(rng, DType.I8, (3, 2, 2, 3)))
+    sums = b.apply(ops.Conv(DType.I32, window, fill=9), x, weights, b.constant([5, -900, 70], DType.I32))
+    codes = requantize(b, [(sums, [30, 50, 70])], DType.I16, shift=9)
+    assert_exact(graph_of(dense(rng, b.reshape(codes, (4, -1)), 3)), copies=1)
+
+
+@pytest.mark.parametrize(
+    ("build", "options", "words"),
+    [
+        (lambda b, x: [b.reduce(Reduction.MAX, x, [1])], {"copies": 2}, "kernel of its own"),
+        (lambda b, x: [x, requantize(b, [(x, 3)], shift=2)], {"copies": 2}, "several outputs"),
+        (lambda b, x: [x], {"copies": 3}, "--batch 3"),
+        (lambda b, x: [x], {"copies": 4, "region": (5, 0, 3, 1)}, "more tiles"),
+        (lambda b, x: [x], {"copies": 1, "region": (36, 0, 3, 1)}, "reaches beyond"),
+    ],
+)
+def test_what_cannot_be_copied_is_refused(build, options, words):
+    b = Builder("odd")
+    x = dense(np.random.default_rng(2), b.input("x", (4, 3, 8), DType.I8), 8)
+    with pytest.raises(Refusal, match=words):
+        lower(graph_of(*build(b, x)), **options)

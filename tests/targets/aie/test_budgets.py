@@ -1,0 +1,58 @@
+"""Budgets, held against the profile."""
+
+import json
+import re
+
+import numpy as np
+import pytest
+
+import tilewright
+from tests.support.aie import graph_of
+from tilewright.ir import Builder
+from tilewright.ir.ops import Reduction
+from tilewright.options import Options
+
+DATA = np.random.default_rng(0).standard_normal((64, 4, 8)).astype(np.float32)
+
+
+def tagger(pooling=Reduction.SUM):
+    rng, b = np.random.default_rng(1), Builder("tagger")
+    x = b.input("x", (1, 4, 8))
+    h = b.relu(b.matmul(x, b.constant(rng.standard_normal((8, 16)), x.dtype)))
+    pooled = b.reduce(pooling, h, [1], keep=False)
+    return graph_of(b.matmul(pooled, b.constant(rng.standard_normal((16, 3)), x.dtype)))
+
+
+def compiled(model, **options):
+    return tilewright.compile(model, target="vek280", calibrate=DATA, **options)
+
+
+@pytest.mark.parametrize(("pooling", "io"), [(Reduction.SUM, "stream"), (Reduction.MAX, "ddr")])
+def test_the_batch_is_searched_and_the_profile_keeps_the_budget(pooling, io):
+    model = tilewright.load(compiled(tagger(pooling), io=io, max_latency=2, min_rate=15e6, max_streams=8))
+    profile = model.profile()
+    assert profile.system_latency_us <= 2
+    assert profile.samples_per_second >= 15e6
+    assert model.artifact.inputs["x"].shape[0] == model.artifact.options.batch > 1
+    assert bool(model.artifact.options.copies) == (pooling is Reduction.SUM)
+    assert tilewright.check(model, tagger(pooling), DATA).passed
+
+
+def test_a_refusal_gives_flags_that_work():
+    budget = {"io": "stream", "max_latency": 0.05, "optlevel": 1}
+    with pytest.raises(tilewright.Refusal, match="nearest design has") as caught:
+        compiled(tagger(), **budget)
+    (problem,) = caught.value.problems
+    flags = re.findall(r"--(\S+) (\S+)", problem.fix.rstrip("."))
+    eased = {name.replace("-", "_"): x if x.isalpha() else json.loads(x) for name, x in flags}
+    latency = tilewright.load(compiled(tagger(), **budget | eased)).profile().system_latency_us
+    assert 0.98 * eased["max_latency"] < latency <= eased["max_latency"]
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [{"max_latency": 0}, {"min_rate": float("nan")}, {"name": "a;b"}, {"region": (1, 2, 3)}, {"io": "pcie"}],
+)
+def test_bad_budgets_are_refused(bad):
+    with pytest.raises(tilewright.Refusal, match="--" + next(iter(bad)).replace("_", "-")):
+        Options(target="vek280", **bad)
