@@ -1,0 +1,1 @@
+"""Trigger models, each designed to its budget."""
