@@ -59,6 +59,9 @@ void relay(input_pktstream* x, output_pktstream* y) {
         writeincr(y, gain * value, is_last);
     }
 }
+void hinted(input_stream<cint16_t>* x, output_stream<cint16_t>* y) {
+    writeincr<aie_stream_resource_out::a>(y, readincr_v<4, aie_stream_resource_in::b>(x));
+}
 void Tail::run(input_cascade<acc32>*, adf::output_buffer<int32>& y, output_stream<int32>* back) {
     aie::store_v(y.data(), aie::add(aie::vector<int32, 16>(get_scd_v16int32()), aie::load_v<16>(table)));
     writeincr(back, 7);

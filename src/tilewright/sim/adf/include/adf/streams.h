@@ -126,7 +126,7 @@ TW_INLINE Fifo<T, kind, Side::out>* operator<<(Fifo<T, kind, Side::out>* port, c
 
 }  // namespace twsim
 
-template <unsigned Lanes, class T, twsim::Kind kind>
+template <unsigned Lanes, aie_stream_resource_in = aie_stream_resource_in::none, class T, twsim::Kind kind>
 TW_INLINE auto readincr_v(twsim::Fifo<T, kind, twsim::Side::in>* port) {
     return twsim::receive<typename twsim::LanesOf<T, Lanes>::type>(port);
 }
@@ -142,7 +142,7 @@ TW_INLINE T readincr(input_stream<T>* port) {
 }
 
 // The last argument is TLAST, which marks the end of a packet and changes no data.
-template <class T, twsim::Kind kind, unsigned Lanes>
+template <aie_stream_resource_out = aie_stream_resource_out::none, class T, twsim::Kind kind, unsigned Lanes>
 TW_INLINE void writeincr(twsim::Fifo<T, kind, twsim::Side::out>* port, const aie::vector<T, Lanes>& value,
                          bool is_last = false) {
     twsim::send(port, value);

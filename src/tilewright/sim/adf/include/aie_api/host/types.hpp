@@ -142,7 +142,13 @@ using float8 = aie::host::SmallFloat<uint8, 4, 3, false>;
 using bfloat8 = aie::host::SmallFloat<uint8, 5, 2, true>;
 using cint16 = aie::host::Complex<int16>;
 using cint32 = aie::host::Complex<int32>;
+using cint16_t = cint16;
+using cint32_t = cint32;
 using cfloat = aie::host::Complex<float>;
+
+// Hints to the vendor's compiler, of which of a tile's stream ports an access takes.
+enum class aie_stream_resource_in { none, a, b };
+enum class aie_stream_resource_out { none, a, b };
 
 // Without this the limits would compile, and all be zero.
 template <class Bits, int ExponentBits, int FractionBits, bool HasInfinity>
