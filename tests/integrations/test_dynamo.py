@@ -54,3 +54,29 @@ def test_changes_in_place_reach_the_caller_and_gradients_are_refused(torch, comp
 def test_the_target_must_be_given(torch):
     with pytest.raises(Exception, match="needs a known target"):
         torch.compile(lambda x: x + 1, backend="tilewright")(torch.ones(2))
+
+
+def test_a_missing_operator_runs_in_pytorch_between_compiled_parts(torch):
+    layer = torch.nn.Linear(8, 8)
+
+    def model(x):
+        y = layer(x)
+        corner = y[:, :2]
+        z = torch.special.bessel_j0(y)
+        corner.mul_(2)
+        return y + z
+
+    parts, x = [], torch.randn(3, 8)
+    options = {"target": "trn2", "auto_cast": "none", "on_compile": parts.append}
+    fast = torch.compile(model, backend="tilewright", options=options)
+    with torch.no_grad(), pytest.warns(UserWarning, match="cannot compile special_bessel_j0 for") as warned:
+        torch.testing.assert_close(fast(x), model(x))
+        torch.testing.assert_close(fast(-x), model(-x))
+    assert sum("Tilewright" in str(warning.message) for warning in warned) == 1
+    assert len(parts) == 2 and all(part.profile().latency_us > 0 for part in parts)
+
+
+def test_a_wrong_option_does_not_leave_the_model_to_pytorch(torch):
+    options = {"target": "trn2", "auto_cast_type": "mxfp4"}
+    with pytest.raises(tilewright.Refusal, match="cannot multiply mxfp4"):
+        torch.compile(lambda x: x + 1, backend="tilewright", options=options)(torch.ones(2))
