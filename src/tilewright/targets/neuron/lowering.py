@@ -55,7 +55,7 @@ def lower(graph: Graph, options: Options, choices: Choices | None = None) -> Pro
         settings, variants = replace(settings, split=Split(choices.split)), dict(choices.variants)
         built = design(schedule(structured(structure), settings.fuse), settings, variants)
     else:
-        (structure, built), variants = fastest(structures(graph, options), structured, settings), {}
+        (structure, settings, built), variants = fastest(structures(graph, options), structured, settings), {}
         if options.optlevel >= 3:
             settings, variants = search(built.schedule, settings)
             built = design(built.schedule, settings, variants)

@@ -14,7 +14,7 @@ from tilewright.targets.neuron.settings import Settings
 from tilewright.targets.neuron.writer.constants import Constants
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Design:
     schedule: Schedule
     calls: list[KernelCall]

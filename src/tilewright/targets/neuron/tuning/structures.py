@@ -1,18 +1,22 @@
 """`--model-type`: which structures to try, and the one that the timing model finds fastest."""
 
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from functools import cache, partial
 
 from tilewright.errors import Refusal
 from tilewright.ir import Graph, ops
 from tilewright.options import Options
 from tilewright.targets.neuron.graph.bands import Banded
 from tilewright.targets.neuron.schedule.scheduler import schedule
-from tilewright.targets.neuron.settings import Cut, Settings, Structure
+from tilewright.targets.neuron.settings import Cut, Settings, Split, Structure
 from tilewright.targets.neuron.tuning.design import Design, design
 from tilewright.targets.neuron.tuning.search import modelled_us
 
 _BUDGET = 200_000
 """Simulated instructions, which take about ten CPU seconds. A count gives every machine the same result."""
+_SPLIT_BUDGET = 100_000
+"""Other ways to divide layers between two cores are tried within this, as they help small models most."""
 _FOLDED_TURNS = 3
 
 
@@ -36,7 +40,7 @@ def structures(graph: Graph, options: Options) -> list[Structure]:
 
 def fastest(
     candidates: Sequence[Structure], structured: Callable[[Structure], Banded], settings: Settings
-) -> tuple[Structure, Design]:
+) -> tuple[Structure, Settings, Design]:
     designs: dict[Structure, Design] = {}
     seen: set[Hashable] = set()
     refusals = []
@@ -57,8 +61,18 @@ def fastest(
         if spent + (cost := _instructions(candidate)) <= _BUDGET or not timed:
             spent += cost
             timed.append(structure)
-    best = min(timed, key=lambda s: modelled_us(designs[s], settings)) if timed[1:] else timed[0]
-    return best, designs[best]
+    if not candidates[1:]:
+        return timed[0], settings, designs[timed[0]]
+    time_us = cache(partial(modelled_us, settings=settings))
+    best = min(timed, key=lambda structure: time_us(designs[structure])) if timed[1:] else timed[0]
+    found = [(settings, designs[best])]
+    # With few positions, exchanges between the cores can cost more than the second core saves.
+    for split in (Split.NOTHING, Split.CHANNELS, Split.POSITIONS) if settings.cores > 1 else ():
+        spent += _instructions(designs[best])
+        if spent <= _SPLIT_BUDGET:
+            other = replace(settings, split=split)
+            found.append((other, design(designs[best].schedule, other)))
+    return best, *(min(found, key=lambda pair: time_us(pair[1])) if found[1:] else found[0])
 
 
 def _instructions(candidate: Design) -> int:
