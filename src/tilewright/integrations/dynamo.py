@@ -17,7 +17,6 @@ from tilewright.ir import Array
 from tilewright.options import Options
 from tilewright.runtime.model import Model, load
 
-
 Function = Callable[..., Any]
 
 _NAMED_OPERATORS = 8
