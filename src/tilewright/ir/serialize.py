@@ -36,6 +36,8 @@ OPS: Mapping[str, type[Op]] = {
     "ExpertMatMul": ops.ExpertMatMul,
     "UpdateSlice": ops.UpdateSlice,
     "Cast": ops.Cast,
+    "Unpack": ops.Unpack,
+    "Widen": ops.Widen,
     "Quantize": ops.Quantize,
     "Dequantize": ops.Dequantize,
     "Gather": ops.Gather,

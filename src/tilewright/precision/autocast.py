@@ -122,7 +122,7 @@ class _Caster:
         is_state = isinstance(op, ops.Argument) and isinstance(node.inputs[0].op, ops.State)
         if (
             is_state
-            or isinstance(op, ops.Cast | ops.Quantize | ops.Result | ops.CachedAttention)
+            or isinstance(op, ops.Cast | ops.Quantize | ops.Result | ops.CachedAttention | ops.Unpack)
             or (isinstance(op, ops.View) and len(operands) == 1)
         ):
             return with_operands(b, node, operands)
@@ -141,6 +141,8 @@ class _Caster:
             b = Builder(x.layer)
             if x.is_constant:
                 self._converted[x, dtype] = _finite_in(b, x, dtype)
+            elif isinstance(x.op, ops.Widen | ops.Unpack):
+                self._converted[x, dtype] = b.apply(replace(x.op, dtype=dtype), *x.inputs)
             else:
                 narrows = dtype.bounds[1] < x.dtype.bounds[1]
                 saturate = narrows and (self._casting.saturate or old in self._masks)

@@ -16,3 +16,5 @@ class Capabilities:
     fp8_is_faster: bool = True
     microscaling: bool = False
     """Whether it multiplies MXFP8 and MXFP4."""
+    widens_weights: bool = False
+    """Whether a float product can take weights that stay narrow in memory."""

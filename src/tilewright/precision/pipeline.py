@@ -11,7 +11,7 @@ from tilewright.precision.affine import constant_value
 from tilewright.precision.assignment import Assignment, lower_codes
 from tilewright.precision.calibration.ranges import Calls
 from tilewright.precision.capabilities import Capabilities
-from tilewright.precision.rewrites import lookups, roundings, scans
+from tilewright.precision.rewrites import lookups, narrow_weights, roundings, scans
 from tilewright.precision.to_floats import CAST_TYPES, MX_WEIGHT_BITS, cast_type, to_floats, type_name
 from tilewright.precision.to_integers import to_integers
 
@@ -21,7 +21,7 @@ def assign(
 ) -> Assignment:
     """The graph in the target's arithmetic. Ports keep their types, and nodes the names of what they hold."""
     quantized = any(_quantizes_activations(node) for node in source.nodes)
-    casts = bool(options.auto_cast or options.auto_cast_type)
+    casts = bool(options.auto_cast or options.auto_cast_type or options.quantize_weights)
     _check(options, capabilities, quantized, casts, bool(calibration))
     if capabilities.integers:
         source = lookups.as_products(scans.fused(source))
@@ -30,6 +30,7 @@ def assign(
     elif calibration and not casts:
         result = to_integers(rebuild(source, _with_float_weights), options, capabilities, calibration)
     else:
+        source = narrow_weights.as_they_arrive(source) if capabilities.widens_weights else source
         result = to_floats(rebuild(source, _with_float_weights), options, capabilities, calibration)
     # Last, since the integer lowering would cancel the steps that round.
     return replace(result, graph=roundings.without_foreign_types(result.graph, capabilities.floats))
@@ -40,6 +41,8 @@ def _check(
 ) -> None:
     problems = Problems()
     asked = [flag(name) for name in ("quantize", "min_sqnr") if getattr(options, name) is not None]
+    if options.quantize_weights and quantized:
+        problems.add("the model is quantized already", "Leave it out.", "--quantize-weights")
     pins = ["[precision]"] if options.directives.get("precision") else []
     for where in asked + pins:
         if quantized:

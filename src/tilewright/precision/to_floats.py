@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from tilewright.errors import listed
-from tilewright.ir import DType, Graph, Node
+from tilewright.ir import DType, Graph, Node, ops
 from tilewright.options import AutoCastType, Options
 from tilewright.precision import autocast
 from tilewright.precision.accuracy import verdict
@@ -15,7 +15,7 @@ from tilewright.precision.assignment import Assignment, computing_layers
 from tilewright.precision.calibration.ranges import Calls, divided, observe
 from tilewright.precision.capabilities import Capabilities
 from tilewright.precision.codes.proofs import NAMED_LAYERS
-from tilewright.precision.rewrites import log_softmax, prepare
+from tilewright.precision.rewrites import log_softmax, narrow_weights, prepare
 
 CAST_TYPES: Mapping[AutoCastType, tuple[DType, ...]] = {
     "bf16": (DType.BF16,),
@@ -32,6 +32,7 @@ _TYPE_NAMES = {DType.BF16: "BF16", DType.F16: "FP16", DType.TF32: "TF32", DType.
 
 def to_floats(source: Graph, options: Options, capabilities: Capabilities, calls: Calls | None) -> Assignment:
     graph = prepare.along_last_axis(source) if capabilities.integers else source
+    graph = narrow_weights.quantized(graph, options.quantize_weights) if options.quantize_weights else graph
     dtype = DType.F32 if options.auto_cast == "none" else cast_type(options, capabilities)
     assert dtype
     everything = options.auto_cast == "all" or capabilities.narrow_activations
@@ -62,6 +63,7 @@ def to_floats(source: Graph, options: Options, capabilities: Capabilities, calls
         return autocast.cast(graph, replace(casting, types={x: t for x, t in found if t and x not in raw}))
 
     notes = [_announcement(dtype, everything, bool(calls), options)] if cast else []
+    notes += _narrowed(graph, options)
     notes += _kept_wide([node for node in choices.get(dtype, ()) if node in raw])
     if fp8 and not capabilities.fp8_is_faster:
         notes.append(f"On {options.target} FP8 halves the weights' size, but multiplies no faster than BF16.")
@@ -94,6 +96,15 @@ def cast_type(options: Options, capabilities: Capabilities) -> DType | None:
 
 def type_name(dtype: DType) -> str:
     return _TYPE_NAMES.get(dtype, "FP8")
+
+
+def _narrowed(graph: Graph, options: Options) -> list[str]:
+    count = sum(graph.runs(node) for node in graph.nodes if isinstance(node.op, ops.Widen | ops.Unpack))
+    if not options.quantize_weights:
+        return [f"The quantized weights of {count} products stay narrow in memory."] * bool(count)
+    if not count:
+        return ["No product has enough weights for --quantize-weights to change it."]
+    return [f"The weights of {count} products are rounded to {options.quantize_weights}."]
 
 
 def _kept_wide(nodes: list[Node]) -> list[str]:

@@ -5,9 +5,10 @@ import pytest
 
 import tilewright
 from support.neuron import normal
-from tilewright.ir import Builder, DType, Graph, InvalidNode, interpreter, ops
-from tilewright.ir.ops import Reduction
+from tilewright.ir import Builder, DType, Graph, InvalidNode, interpreter, ops, weight_file
+from tilewright.ir.ops import Fn, Reduction
 from tilewright.passes import loops
+from tilewright.targets.neuron.kernels import matvec
 from tilewright.targets.neuron.writer import kernel
 
 SETUPS = ({"target": "trn2"}, {"target": "trn1", "optlevel": 1}, {"target": "trn2", "tensor_parallel": 2})
@@ -17,10 +18,14 @@ SETUPS = ({"target": "trn2"}, {"target": "trn1", "optlevel": 1}, {"target": "trn
 def small_models_count(monkeypatch):
     monkeypatch.setattr(loops, "_LEAST_NODES_SAVED", 1)
     monkeypatch.setattr(kernel, "_LEAST_SPLIT_ELEMENTS", 1)
+    monkeypatch.setattr(kernel, "_LEAST_SHARED_EXCHANGES", 0)
+    monkeypatch.setattr(matvec, "_RUN_BYTES", 1024)
+    monkeypatch.setattr(matvec, "_CHUNK_ELEMENTS", 768)
 
 
 def assert_follows_interpreter(graph, calls, tolerance=1e-5, **options):
-    net = tilewright.load(tilewright.compile(graph, auto_cast="none", **options))
+    net = tilewright.load(tilewright.compile(graph, **{"auto_cast": "none", **options}))
+    graph = net.artifact.program.graph if "quantize_weights" in options else graph
     state = {name: np.zeros(node.shape) for name, node in graph.state.items()}
     for inputs in calls:
         wanted = interpreter.run(graph, inputs | state)
@@ -129,3 +134,34 @@ def test_experts_are_chosen_at_run_time(setup):
     net = assert_follows_interpreter(graph, calls_for(graph, [[0, 4, 2], [-1, 1, 1]]), **setup)
     with pytest.raises(tilewright.Refusal, match="outside"):
         net.run(calls_for(graph, [[0, 5, 2], [0, 1, 1]])[0])
+
+
+def with_mlp(graph, inner, words, centered):
+    b, x = Builder("mlp"), graph.outputs["y"]
+    width = x.shape[-1]
+    x = b.normalize(x, [-1], 1e-5, b.constant(normal(width)), centered=centered)
+    hidden = b.map(Fn.SILU, b.matmul(x, b.constant(normal(width, inner) / 9), b.constant(normal(inner))))
+    x = b.add(x, b.matmul(hidden, b.constant(normal(inner, width) / 20)))
+    return Graph("mlp", graph.inputs, {**graph.outputs, "y": b.matmul(x, b.constant(normal(width, words)))})
+
+
+@pytest.mark.parametrize(
+    ("sizes", "inner", "words", "options"),
+    [
+        ((1, 3, 1, 64), 640, 901, {}),
+        ((3, 2, 1, 128), 384, 130, {"tensor_parallel": 2}),
+        ((2, 3, 1, 48), 700, 1280, {"target": "inf2", "tensor_parallel": 2}),
+        ((1, 3, 1, 64), 700, 901, {"quantize_weights": "int8"}),
+        ((2, 2, 1, 128), 512, 600, {"quantize_weights": "int4", "tensor_parallel": 2}),
+        ((1, 3, 1, 64), 640, 902, {"quantize_weights": "int4"}),
+        ((1, 2, 2, 64), 512, 300, {"quantize_weights": "fp8", "auto_cast": "matmult"}),
+    ],
+)
+def test_a_few_vectors_through_streamed_weights(sizes, inner, words, options, monkeypatch):
+    monkeypatch.setattr(weight_file, "LEAST_PARAMETER_BYTES", 1024)
+    graph = with_mlp(decoder(*sizes, 128, layers=1), inner, words, centered=sizes[0] != 1)
+    calls = calls_for(graph, [0] * sizes[0], [1] * sizes[0])
+    tolerance = 1e-2 if "auto_cast" in options else 1e-4
+    net = assert_follows_interpreter(graph, calls, tolerance, **{"target": "trn2", **options})
+    is_shared = any("each core reads half" in layer.mapping for layer in net.artifact.program.summary.layers)
+    assert is_shared == ("target" not in options)

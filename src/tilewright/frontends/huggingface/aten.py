@@ -70,7 +70,7 @@ OPERATORS |= {
     "slice": lambda b, x, axis=0, start=None, stop=None, step=1: b.slice_axis(x, axis, start, stop, step),
     "select": lambda b, x, axis, index: b.squeeze(b.slice_axis(x, axis, index, index + 1 or None), [axis]),
     "stack": lambda b, parts, axis=0: _concat(b, [b.unsqueeze(x, [axis]) for x in parts], axis),
-    "embedding": lambda b, table, indices, *_: b.gather(table, indices),
+    "embedding": lambda b, table, indices, *_: wide(b, b.gather(table, indices)),
     "addmm": lambda b, bias, x, weights: b.matmul(wide(b, x), wide(b, weights), wide(b, bias)),
 }
 OPERATORS |= dict.fromkeys(("view", "_unsafe_view", "reshape"), Builder.reshape)

@@ -1,6 +1,7 @@
 """Changes of element type."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -73,3 +74,38 @@ class Dequantize(Op):
 
     def evaluate(self, node: Node, *operands: Array) -> Array:
         return node.inputs[0].type.real_values(operands[0])
+
+
+@dataclass(frozen=True)
+class Widen(Cast):
+    """A cast of weights that is left to run time, so that they stay narrow in memory."""
+
+    folds = False
+
+
+@dataclass(frozen=True)
+class Unpack(Op):
+    """(codes [K, N / 2], scales [blocks, N]) to weights [K, N], at run time.
+
+    A byte is 16 times one code plus the next, each from -7 to 7. Each block of rows has its own scales.
+    """
+
+    dtype: DType
+
+    RADIX: ClassVar[int] = 16
+    folds = False
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        codes, scales = operands
+        fits = codes.rank == scales.rank == 2 and 2 * codes.shape[1] == scales.shape[1]
+        require(
+            fits and scales.shape[0] > 0 and codes.shape[0] % scales.shape[0] == 0,
+            f"{scales} does not scale {codes}",
+        )
+        return TensorType((codes.shape[0], scales.shape[1]), self.dtype)
+
+    def evaluate(self, node: Node, *operands: Array) -> Array:
+        codes, scales = operands
+        first = np.rint(codes / self.RADIX)
+        steps = np.stack([first, codes - self.RADIX * first], -1).reshape(len(scales), -1, node.shape[1])
+        return np.asarray(steps * scales[:, None]).reshape(node.shape)

@@ -91,6 +91,10 @@ def against_source(source: Node, source_stretch: Iterable[Node], stretch: Iterab
     if code_grid(source) is None:
         if any(map(_holds_codes, nodes)) and not any(map(_holds_codes, source_nodes)):
             return Promise.INFORMATIVE
+        # The compiler has rounded these weights, unless the source holds them as codes too.
+        rounded = {type(x.op) for x in nodes} & {ops.Widen, ops.Unpack}
+        if rounded and not any(isinstance(x.op, ops.Dequantize) for x in source_nodes):
+            return Promise.SIMILAR if ops.Unpack in rounded else Promise.FP8
         return _float_promise(nodes) if source.dtype.is_float or in_floats else Promise.EXACT
     approximate = in_floats or any(getattr(item.op, "approximate", False) for item in nodes)
     if not approximate and all(map(_is_dyadic, source_nodes)):

@@ -24,11 +24,13 @@ from tilewright.passes.rewrite import rebuild
 from tilewright.targets.neuron import support
 from tilewright.targets.neuron.graph.bands import Banded, in_bands, unbanded
 from tilewright.targets.neuron.graph.legalize import legalize
+from tilewright.targets.neuron.graph.mirroring import is_decoding, with_rotations_as_products, with_vector_ops
 from tilewright.targets.neuron.graph.parallel import rank_graph
 from tilewright.targets.neuron.graph.parameters import with_parameters
 from tilewright.targets.neuron.graph.projections import join_projections
 from tilewright.targets.neuron.graph.samples import in_sample_groups
 from tilewright.targets.neuron.graph.shards import on_rank
+from tilewright.targets.neuron.graph.unpacking import with_weights_unpacked
 from tilewright.targets.neuron.interface import PLAN_VERSION, Choices, Plan, Port
 from tilewright.targets.neuron.schedule.scheduler import schedule
 from tilewright.targets.neuron.schedule.views import Buffer, on_device
@@ -96,6 +98,10 @@ def _rank_graph(graph: Graph, ranks: int, cores: int, structure: Structure) -> B
         graph = join_projections(graph)
     legal = partial(legalize, keep_attention=transformer, for_bands=unet)
     graph = legal(rank_graph(legal(split_products(graph)), ranks) if ranks > 1 else graph)
+    graph = with_rotations_as_products(graph) if graph.state else graph
+    if is_decoding(graph):
+        return replace(unbanded(with_weights_unpacked(with_vector_ops(graph))), mirrored=True)
+    graph = with_weights_unpacked(graph)
     if structure.cut is Cut.SAMPLES:
         return in_sample_groups(graph, cores)
     return unbanded(graph) if structure.cut is Cut.NOTHING else in_bands(graph, cores, maps=unet)

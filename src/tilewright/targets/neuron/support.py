@@ -14,6 +14,7 @@ _LOWERED: tuple[type, ...] = (
     *POINTWISE,
     ops.CachedAttention,
     ops.ExpertMatMul,
+    ops.Unpack,
     ops.View,
     ops.LoopOp,
     ops.Input,

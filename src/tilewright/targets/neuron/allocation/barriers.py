@@ -72,7 +72,7 @@ def _touches(calls: Sequence[KernelCall], bodies: Sequence[Body], cores: int) ->
     """In order, a call's reads before its writes. Both cores touch all that crosses the edge of a loop."""
     found: dict[Buffer, list[_Touch]] = defaultdict(list)
     for place, call in enumerate(calls):
-        for buffer in call.parameters:
+        for buffer in (buffer for buffer in call.parameters if not buffer.is_private):
             found[buffer] += [
                 _Touch(place, writes, core, box, call.step.core is not None)
                 for writes in (False, True)
@@ -81,7 +81,7 @@ def _touches(calls: Sequence[KernelCall], bodies: Sequence[Body], cores: int) ->
             ]
     for body in bodies:
         for buffers, place, writes in ((body.entering, 0, False), (body.leaving, -1, True)):
-            for buffer in buffers:
+            for buffer in (buffer for buffer in buffers if not buffer.is_private):
                 whole = Box(range(buffer.rows), range(buffer.columns))
                 found[buffer] += [_Touch(body.places[place], writes, core, whole) for core in range(cores)]
                 found[buffer].sort(key=lambda touch: touch[:2])

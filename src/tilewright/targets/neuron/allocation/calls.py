@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
+from itertools import combinations
 
 from tilewright.targets.neuron import kernels
 from tilewright.targets.neuron.schedule.steps import Step
@@ -45,11 +46,23 @@ class KernelCall:
         uses = self.uses.get(buffer, ()) if core in self.cores else ()
         return [use.access.box(core) for use in uses if use.writes == writes]
 
+    def written_box(self, buffer: Buffer, core: int) -> Box:
+        return reduce(Box.joined, self.boxes(buffer, core, writes=True))
+
     def fills(self, buffer: Buffer) -> bool:
         """Whether it writes all of the buffer, with each core's part a box."""
         writes = [use.access for use in self.uses[buffer] if use.writes]
-        exact = len(writes) == 1 and all(writes[0].fills_box(core) for core in self.cores)
-        return exact and sum(writes[0].box(core).area for core in self.cores) == buffer.rows * buffer.columns
+        areas = []
+        for core in self.cores:
+            boxes = self.boxes(buffer, core, writes=True)
+            if not all(x.fills_box(core) for x in writes) or any(
+                a.meets(b) for a, b in combinations(boxes, 2)
+            ):
+                return False
+            areas.append(sum(box.area for box in boxes))
+            if not boxes or areas[-1] != self.written_box(buffer, core).area:
+                return False
+        return (min(areas) if buffer.is_private else sum(areas)) == buffer.rows * buffer.columns
 
 
 def write_call(
@@ -59,7 +72,8 @@ def write_call(
     kind, description = kernels.write(kernel)
     memory, code = kernel.memory, kernel.code
     order = sorted(memory.parameters, key=lambda buffer: "xwy".index(memory.parameters[buffer][0]))
-    everywhere = code.is_split or step.is_collective
+    is_own = all(view.buffer.is_private for _, view in step.results)
+    everywhere = code.is_split or step.is_collective or (step.mirrored and is_own)
     return KernelCall(
         step=step,
         kind=kind,

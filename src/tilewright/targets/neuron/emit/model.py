@@ -20,13 +20,6 @@ _RESERVED = (
     "nki", "nl", "nisa", "kernels", "core", "trace", "tag", TURN, "forward", "range", "on_chip", "fetch",
     "fetch_folded", "flush", "tagged", "core_barrier",
 )  # fmt: skip
-_BARRIER_IMPORT = (
-    "try:",
-    "    from nki.lnc import core_barrier",
-    "except ImportError:  # Before NKI 0.8",
-    "    from nki.isa import core_barrier",
-    "",
-)
 _PLACEHOLDER = "nl.ndarray((1, 1), dtype=nl.uint8, buffer=nl.shared_hbm)"
 """A kernel must return a tensor, even if no output has any elements."""
 
@@ -110,8 +103,8 @@ class ModelWriter:
         lines = [
             '"""The whole model as one kernel. host.py turns its ports into the matrices that this takes."""',
             *("", "import nki", "import nki.language as nl", ""),
-            *(_BARRIER_IMPORT if residency.barriers.meetings else ()),
             "from . import kernels",
+            *["from .cores import core_barrier"] * bool(residency.barriers.meetings),
             "from .staging import fetch, fetch_folded, flush, on_chip" + ", tagged" * bool(self._blocks),
         ]
         self.layers: list[tuple[int, KernelCall]] = []
@@ -156,7 +149,8 @@ class ModelWriter:
         self.tensors[buffer] = [f"{name}.{turn}" for turn in range(body.turns)] if body else [name]
         shape, dtype = f"({buffer.rows}, {buffer.columns})", type_text(buffer.dtype)
         # A single core has nothing to share, and its collectives take only private HBM.
-        memory = "shared_hbm" if self._cores > 1 or buffer.role is Role.OUTPUT else "private_hbm"
+        is_shared = (self._cores > 1 and not buffer.is_private) or buffer.role is Role.OUTPUT
+        memory = "shared_hbm" if is_shared else "private_hbm"
         label = f'tagged("{name}", tag)' if body else f'"{name}"'
         return call_lines(
             f"{name} = nl.ndarray", [shape, f"dtype={dtype}", f"buffer=nl.{memory}", f"name={label}"], 2
@@ -222,7 +216,7 @@ class ModelWriter:
     def _flush(self, tiles: str, matrix: str, buffer: Buffer) -> list[str]:
         """Of a kept buffer that one call fills."""
         call = self._calls[self._last_write[buffer]]
-        boxes = {core: call.boxes(buffer, core, writes=True)[0] for core in call.cores}
+        boxes = {core: call.written_box(buffer, core) for core in call.cores}
         lines = _transfer("flush", tiles, matrix, buffer, [boxes])
         return (
             lines if len(call.cores) == self._cores else [f"if core == {call.cores[0]}:", *_indented(lines)]

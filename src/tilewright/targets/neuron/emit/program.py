@@ -25,10 +25,10 @@ class Emitted:
 
 
 def emit(schedule: Schedule, calls: Sequence[KernelCall], residency: Residency, cores: int) -> Emitted:
-    functions, kernels = _kernels(calls)
+    functions, kernels = _kernels(calls, cores)
     model = ModelWriter(schedule, calls, functions, residency, cores)
     sources = {"model.py": model.text, "kernels.py": kernels}
-    sources |= {name: packaged(name) for name in ("staging.py", "host.py")}
+    sources |= {name: packaged(name) for name in ("staging.py", "host.py", *["cores.py"] * (cores > 1))}
     return Emitted(sources, model.weights, model.tensors, model.layers)
 
 
@@ -36,12 +36,15 @@ def packaged(name: str) -> str:
     return (resources.files(__package__) / "package" / f"{name}.txt").read_text(encoding="utf-8")
 
 
-def _kernels(calls: Sequence[KernelCall]) -> tuple[dict[tuple[str, ...], str], str]:
+def _kernels(calls: Sequence[KernelCall], cores: int) -> tuple[dict[tuple[str, ...], str], str]:
     names = Names()
     functions: dict[tuple[str, ...], str] = {}
     lines = ['"""The layers. Each takes matrices in HBM, or folded in SBUF as staging.py describes."""', ""]
     lines += ["import nki.collectives as ncc"] * any(call.step.is_collective for call in calls)
     lines += ["import nki.isa as nisa", "import nki.language as nl"]
+    lines += ["", "from .cores import core_barrier, swap"] * (
+        cores > 1 and any(call.step.mirrored for call in calls)
+    )
     for call in calls:
         if call.text not in functions:
             functions[call.text] = name = names.take(call.kind)

@@ -35,6 +35,8 @@ class Banded:
     """All the nodes, with those of each band and of each loop together."""
     cores: dict[Node, int]
     """For the nodes of bands."""
+    mirrored: bool = False
+    """Whether both cores compute every value, each for itself."""
 
 
 def unbanded(graph: Graph) -> Banded:

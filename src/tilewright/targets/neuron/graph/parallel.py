@@ -17,6 +17,7 @@ from tilewright.ir.ops.microscaling import MX_DEPTH
 from tilewright.passes.rewrite import rebuild, with_operands
 from tilewright.targets.neuron.graph import shards
 from tilewright.targets.neuron.graph.decoding import BlockedAttention, RoutedMatMul
+from tilewright.targets.neuron.graph.kinds import is_weights
 from tilewright.targets.neuron.graph.shards import (
     AllGather,
     AllReduce,
@@ -136,6 +137,9 @@ class _Sharder:
         if node in self._split:
             return self._split[node][0] if self._split[node][1] == own == cuts[: len(own)] else None
         b = Builder(node.layer)
+        if isinstance(node.op, ops.Widen | ops.Unpack):
+            parts = [self._part(x, cuts) for x in node.inputs]
+            return None if None in parts else b.apply(node.op, *filter(None, parts))
         if node.scalar is not None:
             return b.slice(node, [slice(size) for size in shards.part_shape(node.shape, own)])
         return b.apply(Shard(node, cuts, self._ranks)) if node.is_constant else None
@@ -155,7 +159,7 @@ class _Sharder:
         if not self._partial.keys().isdisjoint(node.inputs):
             self._sum(b, node, b.apply(op, *(self._partial.get(x) or self._gathered(x) for x in node.inputs)))
             return True
-        if isinstance(op, ops.MatMul | ops.Conv | RoutedMatMul) and node.inputs[1].is_constant:
+        if isinstance(op, ops.MatMul | ops.Conv | RoutedMatMul) and is_weights(node.inputs[1]):
             return self._shard_weights(b, node)
         if isinstance(op, ops.Gather):
             return self._shard_table(b, node)
@@ -238,6 +242,11 @@ class _Sharder:
                 b, node, term if cuts[0].parts == self._ranks else b.mul(term, cuts[0].parts / self._ranks)
             )
             return True
+        # A router's few scores are needed whole at once.
+        if weights.type.size < _VOCABULARY_ELEMENTS and any(
+            isinstance(x.op, ops.Softmax | ops.TopK) for x in self._graph.users[node]
+        ):
+            return False
         cuts = (Cut(-1, self._column_parts(node)),)
         if cuts[0].parts == 1 or (columns := self._part(weights, cuts)) is None:
             return False

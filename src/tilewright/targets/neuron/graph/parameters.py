@@ -32,7 +32,9 @@ def with_parameters(graph: Graph) -> Graph:
     def translate(b: Builder, node: Node, operands: tuple[Node, ...]) -> Node:
         if not node.is_constant:
             return node if operands == node.inputs else node.renamed(node.name, operands)
-        takers = ops.MatMul | ops.ExpertMatMul | ops.Conv | ops.Gather | ops.Dequantize
+        takers = (
+            ops.MatMul | ops.ExpertMatMul | ops.Conv | ops.Gather | ops.Dequantize | ops.Widen | ops.Unpack
+        )
         is_weight = all(isinstance(user.op, takers) for user in graph.users[node])
         return transformed(node, _as_parameter if is_weight else lambda same: same)
 

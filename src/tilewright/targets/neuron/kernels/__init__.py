@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 
 from tilewright.ir import Op, ops
 from tilewright.targets.neuron.graph.decoding import BlockedAttention, RoutedMatMul
+from tilewright.targets.neuron.graph.mirroring import FoldedAllReduce, PackedMatMul, VectorMatMul
 from tilewright.targets.neuron.graph.shards import AllGather, AllReduce
 from tilewright.targets.neuron.kernels import (
     attention,
@@ -11,8 +12,10 @@ from tilewright.targets.neuron.kernels import (
     decoding,
     index,
     matmul,
+    matvec,
     pointwise,
     rows,
+    vectors,
     window,
 )
 from tilewright.targets.neuron.writer.kernel import KernelBuilder
@@ -33,6 +36,9 @@ WRITERS: Mapping[type[Op], tuple[str, Callable[[KernelBuilder], str]]] = {
     BlockedAttention: ("attention", decoding.cached_attention),
     ops.UpdateSlice: ("update", decoding.update_slice),
     RoutedMatMul: ("matmul", matmul.matmul),
+    VectorMatMul: ("matmul", matvec.matvec),
+    PackedMatMul: ("matmul", matvec.matvec),
+    FoldedAllReduce: ("all_reduce", vectors.all_reduce),
     AllReduce: ("all_reduce", collective.all_reduce),
     AllGather: ("all_gather", collective.all_gather),
 }
@@ -42,4 +48,4 @@ def write(kernel: KernelBuilder) -> tuple[str, str]:
     """Write the kernel's body. Gives its kind and what it does."""
     anchor = kernel.step.anchor
     kind, writer = WRITERS[type(anchor.op)] if anchor else (pointwise.kind(kernel.step), pointwise.pointwise)
-    return kind, writer(kernel)
+    return kind, (vectors.writer_for(kernel.step) or writer)(kernel)

@@ -13,12 +13,13 @@ from tilewright.targets.neuron.geometry import BANK, MOST_FREE_AXES, PARTITIONS
 from tilewright.targets.neuron.graph.decoding import BlockedAttention
 from tilewright.targets.neuron.schedule import terms
 from tilewright.targets.neuron.schedule.terms import Stored
-from tilewright.targets.neuron.writer.arithmetic import Pending, Stage
+from tilewright.targets.neuron.writer.arithmetic import Arithmetic, Pending, Stage, Value
 from tilewright.targets.neuron.writer.code import Iteration, Span
 from tilewright.targets.neuron.writer.frames import (
     UNIT,
     AxisRange,
     Frame,
+    axis_dim,
     coalesce,
     even_step,
     longest,
@@ -32,17 +33,33 @@ _MOST_SCORES = 8192
 
 
 def cached_attention(k: KernelBuilder) -> str:
-    batch, heads, group, _ = k.step.shape
+    batch, heads, group, depth = k.step.shape
     places, op = k.step.node.inputs[3].shape[-1], k.step.node.op
     assert isinstance(op, BlockedAttention)
-    splits = k.splits(batch * heads * group * places * PARTITIONS)
-    by_rows = splits and batch % 2 == 0
+    cache = k.step.node.inputs[3].type
+    splits = k.splits(batch * heads * group * places * PARTITIONS) or k.shares_reading(2 * cache.nbytes)
+    by_rows = splits and batch > 1 and (batch % 2 == 0 or heads == 1)
     by_heads = splits and not by_rows and heads > 1
     most = min(PARTITIONS, BANK // op.tiles, _MOST_SCORES * PARTITIONS // places) // group
+    sums = (
+        k.code.tile("results", DType.F32, depth, [batch, heads, group])
+        if k.step.mirrored and (by_rows or by_heads)
+        else None
+    )
+    if sums:
+        k.code.op("memset", dst=sums, value=0.0)
     with k.code.scope():
         row = k.code.loop("row", batch, split=by_rows)
         some = k.code.loop("heads", heads, even_step(heads, most, halves=by_heads), split=by_heads)
-        _Attention(k, op, AxisRange((0,), row), some).write()
+        m, result = _Attention(k, op, AxisRange((0,), row), some).write()
+        if sums:
+            m.write(result, sums.part(row.start, Cut(some.start, some.size)))
+        else:
+            k.finish(m.frame, result)
+    if sums:
+        k.add_other_core(sums)
+        across, *others = (axis_dim(k.step.shape, axis).over() for axis in (3, 0, 1, 2))
+        k.finish(Frame(across, tuple(others)), sums)
     return f"{heads * group} heads on a cache of {places} places, in blocks of {op.tiles * PARTITIONS}"
 
 
@@ -57,7 +74,7 @@ class _Attention:
         self._features = AxisRange((3,), Span.whole(self._depth))
         self._queries = (AxisRange((1,), heads), AxisRange((2,), Span.whole(self._group)))
 
-    def write(self) -> None:
+    def write(self) -> tuple[Arithmetic, Value]:
         k, code, tiles = self._k, self._code, self._tiles
         scores = self._scores()
         m = k.on(Frame(AxisRange((), Span.whole(PARTITIONS)), self._queries))
@@ -75,7 +92,7 @@ class _Attention:
         total = code.tile("total", DType.F32, self._depth, m.frame.sizes, psum=True)
         code.op("memset", dst=ones, value=1.0)
         code.op("nc_matmul", dst=total.flattened(), stationary=ones, moving=sums.flattened())
-        k.finish(m.frame, m.multiply(mixed, m.reciprocal(m.add(Pending(total), own))))
+        return m, m.multiply(mixed, m.reciprocal(m.add(Pending(total), own)))
 
     def _scores(self) -> Tile:
         """[128, heads, group, tiles + 1]. Each partition's last is the token's score for itself."""

@@ -92,7 +92,7 @@ def matmul(k: KernelBuilder) -> str:
     with code.scope():
         fixed = tuple(dim.over(code.loop("batch", dim.size, split=dim is halved)) for dim in repeats)
         if isinstance(step.node.op, RoutedMatMul):
-            _choose_expert(k, b, Frame(UNIT.over(), (), fixed))
+            choose_expert(k, b, Frame(UNIT.over(), (), fixed))
         _multiply(k, sides, tiling, fixed)
     return (
         f"{list(step.node.inputs[0].shape)} x {list(step.node.inputs[1].shape)}, in blocks of "
@@ -100,7 +100,7 @@ def matmul(k: KernelBuilder) -> str:
     )
 
 
-def _choose_expert(k: KernelBuilder, weights: Term, at: Frame) -> None:
+def choose_expert(k: KernelBuilder, weights: Term, at: Frame) -> None:
     """`weights` are the first expert's, and the others' follow them in each row."""
     (leaf,) = (leaf for leaf in terms.leaves(weights) if isinstance(leaf, terms.Stored))
     expert = k.on(at).hold(k.value(k.step.operands[2], at), DType.I32)

@@ -13,10 +13,10 @@ from tilewright.targets.neuron.graph import state
 from tilewright.targets.neuron.graph.bands import Banded
 from tilewright.targets.neuron.graph.decoding import BlockedAttention, RoutedMatMul
 from tilewright.targets.neuron.graph.kinds import POINTWISE, STRIDED
+from tilewright.targets.neuron.graph.mirroring import FoldedAllReduce
 from tilewright.targets.neuron.graph.shards import Collective
-from tilewright.targets.neuron.schedule import terms
+from tilewright.targets.neuron.schedule import layouts, terms
 from tilewright.targets.neuron.schedule.fusion import Group, fuse
-from tilewright.targets.neuron.schedule.preferences import preferences
 from tilewright.targets.neuron.schedule.ranges import hints, may_be_infinite
 from tilewright.targets.neuron.schedule.steps import Body, Carried, Schedule, Step
 from tilewright.targets.neuron.schedule.terms import Apply, Literal, Number, Result, Stored, Term
@@ -31,8 +31,8 @@ class _Scheduler:
     def __init__(self, banded: Banded, fuse_layers: bool) -> None:
         self.result = Schedule()
         self._graph = graph = banded.graph
-        self._cores = banded.cores
-        self._preferences = preferences(graph, banded.outputs.values())
+        self._cores, self._mirrored = banded.cores, banded.mirrored
+        self._layouts = layouts.Layouts(graph, banded.outputs.values())
         self._infinite = may_be_infinite(graph)
         self._hints = hints(graph, self._infinite)
         self._sources: dict[Hashable, Buffer] = {}
@@ -53,7 +53,7 @@ class _Scheduler:
 
         for name, node in graph.inputs.items():
             if name in graph.state:
-                self.result.values[node] = self._allocate(node, _row_major(node), name, Role.STATE)
+                self.result.values[node] = self._allocate(node, layouts.row_major(node), name, Role.STATE)
                 self.result.state[name] = self.result.values[node].buffer
             elif node.type.size:
                 self.result.values[node] = self._port(name, node, Role.INPUT)
@@ -61,7 +61,11 @@ class _Scheduler:
         shown = {name: node for name, node in banded.outputs.items() if name not in graph.state}
         ports = {name: self._port(name, node, Role.OUTPUT) for name, node in shown.items() if node.type.size}
         self.result.outputs = {name: view.buffer for name, view in ports.items()}
-        copied = [name for name, view in ports.items() if not self._claim(banded.outputs[name], view)]
+        copied = [
+            name
+            for name, view in ports.items()
+            if self._mirrored or not self._claim(banded.outputs[name], view)
+        ]
         for node in reversed(graph.nodes):
             if node in self._joins:
                 self._share_out(node)
@@ -78,6 +82,8 @@ class _Scheduler:
         )
         for node in graph.nodes:
             self._note_view(node)
+        if self._mirrored:
+            self.result.steps = [replace(step, mirrored=True) for step in self.result.steps]
 
     def _write_state(self, outputs: Mapping[str, Node]) -> None:
         values = self.result.values
@@ -85,7 +91,7 @@ class _Scheduler:
         whole = {name: self._term(x, {}) for name, x in outputs.items() if values.get(x) != homes[name]}
         for name, term in whole.items():
             if any(leaf.view.buffer.role is Role.STATE for leaf in terms.leaves(term)):
-                whole[name] = Stored(self._allocate(outputs[name], _row_major(outputs[name])))
+                whole[name] = Stored(self._allocate(outputs[name], layouts.row_major(outputs[name])))
                 self._write(outputs[name], term, whole[name].view)  # type: ignore[union-attr]
         self._run_waiting()
         for name, term in whole.items():
@@ -125,32 +131,16 @@ class _Scheduler:
         )
 
     def _port(self, name: str, node: Node, role: Role) -> View:
-        """Ports are row-major, but any first few axes may count as the rows."""
-        source = node
-        while role is Role.OUTPUT and isinstance(source.op, POINTWISE):
-            source = source.inputs[0]
-        moving = [axis for axis, size in enumerate(node.shape) if size > 1]
-        preferred = self._preferences[node].rows if role is Role.INPUT and node in self._preferences else ()
-        if role is Role.OUTPUT and isinstance(source.op, ops.Transpose) and source.rank == node.rank:
-            preferred = (source.op.order.index(node.rank - 1),)
-        cut = max((axis + 1 for axis in preferred if axis in moving), default=node.rank + 1)
-        if len(moving) > 1 and cut > moving[-1]:
-            cut = moving[-1]
-        elif cut > node.rank:
-            cut = node.rank - 1
-        return self._allocate(node, Layout.with_rows(range(cut), node.rank), name, role)
+        return self._allocate(node, self._layouts.of_port(node, role), name, role)
 
-    def _allocate(self, node: Node, layout: Layout, label: str = "", role: Role = Role.ACTIVATION) -> View:
-        matrix, dtype = layout.matrix(node.shape), on_device(node.dtype)
+    def _allocate(
+        self, node: Node, layout: Layout, label: str = "", role: Role = Role.ACTIVATION, shared: bool = False
+    ) -> View:
+        matrix, dtype, is_infinite = layout.matrix(node.shape), on_device(node.dtype), node in self._infinite
+        is_private = self._mirrored and role is Role.ACTIVATION and not shared
         return layout.view(
-            Buffer(label or node.layer, *matrix, dtype, role, node in self._infinite), node.shape
+            Buffer(label or node.layer, *matrix, dtype, role, is_infinite, None, is_private), node.shape
         )
-
-    def _preferred(self, node: Node, otherwise: Layout | None = None) -> Layout:
-        preference = self._preferences.get(node)
-        if otherwise and not (preference and preference.firm):
-            return otherwise
-        return Layout.with_rows(preference.rows if preference else range(node.rank - 1), node.rank)
 
     def _claim(self, node: Node, view: View | None, within: Loop | None = None, again: bool = False) -> bool:
         """Have the node's producer write straight to this place, if it can and runs `within` that loop.
@@ -180,7 +170,7 @@ class _Scheduler:
     def _share_out(self, join: Node) -> None:
         assert isinstance(join.op, ops.Concat)
         if join not in self._homes:
-            self._homes[join] = self._allocate(join, self._preferred(join))
+            self._homes[join] = self._allocate(join, self._layouts.preferred(join))
         starts = [0] * join.rank
         self._parts[join] = []
         for part in join.inputs:
@@ -208,10 +198,12 @@ class _Scheduler:
             operands = tuple(self._operand(head, place) for place in range(len(head.inputs)))
             known[head] = Result()
         results = {node: self._term(node, known) for node in group.stored}
-        layout = self._layout(group, operands, list(results.values()))
+        layout = self._layouts.of_kernel(
+            group, terms.largest_view(*(operands[:1] or results.values())), self._homes
+        )
         for node in group.stored:
             values[node] = self._homes.get(node) or self._allocate(
-                node, self._stored_layout(node, head, layout)
+                node, self._layouts.stored(node, head, layout), shared=_meets_in_hbm(head)
             )
         self.result.steps.append(
             Step(
@@ -264,14 +256,18 @@ class _Scheduler:
         if argument.op.slot.flow is Flow.SLICED:
             (sequence,) = argument.inputs
             seen = self._term(sequence, {})
-            whole = seen if isinstance(seen, Stored) else self._arranged(sequence, self._preferred(sequence))
+            whole = (
+                seen
+                if isinstance(seen, Stored)
+                else self._arranged(sequence, self._layouts.preferred(sequence))
+            )
             self.result.values[argument] = whole.view.step()
             return whole.view.buffer
         given = self._term(argument.inputs[0], {})
         # A large operand is taken as it lies, since the body's kernels read any layout.
         is_listed = argument.op.slot.flow is Flow.LISTED
-        layout = _layout_of_whole(given.view) if is_listed and isinstance(given, Stored) else None
-        layout = layout or self._preferred(argument)
+        layout = layouts.of_whole(given.view) if is_listed and isinstance(given, Stored) else None
+        layout = layout or self._layouts.preferred(argument)
         buffers = tuple(self._arranged(operand, layout).view.buffer for operand in argument.inputs)
         role = Role.STATE if is_listed and buffers[0].role is Role.STATE else Role.ACTIVATION
         self.result.values[argument] = view = self._allocate(argument, layout, role=role)
@@ -304,12 +300,14 @@ class _Scheduler:
                     )
                 )
             elif slot.flow is Flow.SLICED:
-                stack = self._homes.get(read[0]) or self._allocate(read[0], self._preferred(read[0]))
+                stack = self._homes.get(read[0]) or self._allocate(read[0], self._layouts.preferred(read[0]))
                 self._edges[read[0]], view = stack, stack.step()
                 body.stacks.append(stack.buffer)
             else:
                 homes = {n: self._homes[result] for n, result in read.items() if result in self._homes}
-                layout = next(filter(None, map(_layout_of_whole, homes.values())), self._preferred(value))
+                layout = next(
+                    filter(None, map(layouts.of_whole, homes.values())), self._layouts.preferred(value)
+                )
                 view = self._allocate(value, layout)
                 each = [
                     homes[n] if n in homes and homes[n].is_whole(layout) else self._allocate(value, layout)
@@ -320,58 +318,12 @@ class _Scheduler:
                 body.outputs.add(view.buffer)
             yield value, view
 
-    def _layout(self, group: Group, operands: tuple[Term, ...], results: list[Term]) -> Layout:
-        """The layout in which the kernel would rather produce its results."""
-        head = group.head
-        rank = head.rank
-        main = max(
-            group.stored,
-            key=lambda node: (
-                node in self._homes,
-                node in self._preferences and self._preferences[node].firm,
-            ),
-        )
-        wanted = self._homes[main].layout if main in self._homes else self._preferred(main)
-        read = terms.largest_view(*(operands[:1] or results))
-        match head.op:
-            case ops.Conv() | ops.Pool():
-                return Layout.with_rows([rank - 1], rank)
-            case BlockedAttention() | RoutedMatMul():
-                return Layout.with_rows([rank - 1], rank)
-            case ops.MxMatMul():
-                return Layout.with_rows([rank - 1], rank)
-            case ops.MatMul():
-                by_rows = rank - 1 not in wanted.rows and (main in self._homes or main in self._preferences)
-                return Layout.with_rows(range(rank - 1) if by_rows else [rank - 1], rank)
-            case ops.Scan(axis):
-                longest = sorted((a for a in range(rank) if a != axis), key=lambda a: head.shape[a])
-                rows = tuple(longest[-1:])
-                return Layout(rows, (*(a for a in range(rank) if a != axis and a not in rows), axis))
-            case ops.Reduce() | ops.Normalize() | ops.Softmax() if (
-                read and read.shape == head.inputs[0].shape
-            ):
-                return read.layout
-            case ops.Elementwise() | ops.Cast() if read and read.elements == head.type.size:
-                firm = main in self._preferences and self._preferences[main].firm
-                return wanted if firm and read.buffer.role is Role.INPUT else read.layout
-            case ops.Elementwise() | ops.Cast():
-                return wanted
-        return Layout.with_rows(range(rank - 1), rank)
-
-    def _stored_layout(self, node: Node, head: Node, computed: Layout) -> Layout:
-        if isinstance(head.op, Collective):
-            return Layout.with_rows([head.op.axis], node.rank)
-        preferred = self._preferred(node, computed)
-        if isinstance(head.op, ops.Conv | ops.Pool) and node.rank - 1 in preferred.rows:
-            return computed
-        return computed if set(preferred.rows) == set(computed.rows) else preferred
-
     def _operand(self, anchor: Node, place: int) -> Term:
         operand = anchor.inputs[place]
-        if isinstance(anchor.op, Collective):
-            return self._arranged(operand, Layout.with_rows([anchor.op.axis], operand.rank))
+        if isinstance(anchor.op, Collective) and _meets_in_hbm(anchor):
+            return self._arranged(operand, Layout.with_rows([anchor.op.axis], operand.rank), shared=True)
         if isinstance(anchor.op, BlockedAttention) and place in (3, 4):
-            return self._arranged(operand, _row_major(operand))
+            return self._arranged(operand, layouts.row_major(operand))
         if isinstance(anchor.op, RoutedMatMul) and place == 1:
             return self._first_expert(operand)
         if isinstance(anchor.op, ops.Gather) and place == 0:
@@ -380,10 +332,12 @@ class _Scheduler:
 
     def _first_expert(self, weights: Node) -> Term:
         """The experts lie side by side, as a product with all of them would lay them."""
+        if isinstance(weights.op, ops.Widen):
+            return Apply(weights, (self._first_expert(weights.inputs[0]),))
         view = self._arranged(weights, Layout((1,), (0, 2))).view
         return Stored(View(view.buffer, view.shape[1:], view.strides[1:]))
 
-    def _arranged(self, node: Node, layout: Layout) -> Stored:
+    def _arranged(self, node: Node, layout: Layout, shared: bool = False) -> Stored:
         """The value as all of one buffer, in just this layout."""
         if node.is_constant:
             matrix, dtype = layout.matrix(node.shape), on_device(node.dtype)
@@ -396,9 +350,10 @@ class _Scheduler:
             isinstance(term, Stored)
             and term.view.is_whole(layout)
             and term.view.buffer.role is not Role.OUTPUT
+            and not (shared and term.view.buffer.is_private)
         ):
             return term
-        view = self._allocate(node, layout)
+        view = self._allocate(node, layout, shared=shared)
         self._copy(node, view)
         return Stored(view)
 
@@ -428,9 +383,9 @@ class _Scheduler:
         if seen is not None:
             return seen
         term = self._term(source, {})
-        view = self._allocate(node, self._preferred(node))
+        view = self._allocate(node, self._layouts.preferred(node))
         before = view.reshaped(source.shape)
-        if before is None or _scatters(terms.largest_view(term), before):
+        if before is None or layouts.scatters(terms.largest_view(term), before):
             view = self._allocate(node, Layout.with_rows(range(node.rank - 1), node.rank))
             before = view.reshaped(source.shape)
         assert before is not None
@@ -459,17 +414,10 @@ class _Scheduler:
         self._write(node, self._term(node, {}), view)
 
     def _write(self, node: Node, term: Term, view: View) -> None:
-        read = terms.largest_view(term)
-        layouts = [view.layout, read.layout] if read and read.elements == view.elements else [view.layout]
-        layout = (
-            max(layouts, key=lambda layout: _height(layout, view))
-            if len(view.layout.rows) > 1
-            else view.layout
-        )
         step = Step(
             layer=node.layer,
             shape=view.shape,
-            layout=layout,
+            layout=layouts.of_copy(terms.largest_view(term), view),
             results=((term, view),),
             nodes=(node,),
             hints=self._hints,
@@ -485,12 +433,8 @@ class _Scheduler:
                 values[node] = seen.view
 
 
-def _row_major(node: Node) -> Layout:
-    return Layout.with_rows(range(node.rank - 1), node.rank)
-
-
-def _layout_of_whole(view: View) -> Layout | None:
-    return view.layout if view.is_whole(view.layout) else None
+def _meets_in_hbm(node: Node) -> bool:
+    return isinstance(node.op, Collective) and not isinstance(node.op, FoldedAllReduce)
 
 
 def _unlabelled(constant: Node) -> Node:
@@ -500,13 +444,3 @@ def _unlabelled(constant: Node) -> Node:
 def _is_uniform(data: Array) -> bool:
     distinct = data[tuple(slice(None) if stride else slice(1) for stride in data.strides)]
     return bool(distinct.flat[0] == distinct.flat[-1] and np.all(distinct == distinct.flat[0]))
-
-
-def _scatters(source: View | None, target: View) -> bool:
-    """Whether a copy would move single elements: neighbours part, and no one transpose serves."""
-    rows = target.layout.rows
-    return source is not None and len(rows) > 1 and any(source.strides[axis] == 1 for axis in rows)
-
-
-def _height(layout: Layout, view: View) -> int:
-    return max((view.shape[axis] for axis in layout.rows), default=1)

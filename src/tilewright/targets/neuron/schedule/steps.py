@@ -25,6 +25,8 @@ class Step:
     hints: Mapping[Node, Hint] = field(default_factory=dict)
     core: int | None = None
     """The one core that runs it, if it is not free to use both."""
+    mirrored: bool = False
+    """Whether each core computes all of it, unless the results are shared."""
 
     @property
     def node(self) -> Node:

@@ -39,6 +39,8 @@ class Buffer:
     may_be_infinite: bool = False
     data: Node | None = field(default=None, repr=False)
     """A constant's elements in row-major order, in any shape."""
+    is_private: bool = False
+    """Whether each core has one of its own."""
 
     @property
     def loop(self) -> Loop | None:

@@ -29,7 +29,8 @@ def structures(graph: Graph, options: Options) -> list[Structure]:
         return [Structure(False, Cut.MAPS)]
     # One rank cannot be timed without the others, nor a decoder without the length of its cache.
     if options.tensor_parallel > 1 or graph.state:
-        return [Structure(True, Cut.TOKENS)]
+        # Each band would read the weights again, and a language model's outweigh its activations.
+        return [Structure(True, Cut.NOTHING if graph.state else Cut.TOKENS)]
     cuts = [Cut.SAMPLES, Cut.NOTHING, Cut.TOKENS]
     if kind == "transformer":
         return [Structure(True, cut) for cut in cuts]

@@ -33,7 +33,11 @@ class Span:
 
     @staticmethod
     def whole(extent: int) -> "Span":
-        return Span(0, extent, extent, (range(extent), range(extent)))
+        return Span.of(range(extent))
+
+    @staticmethod
+    def of(indices: range) -> "Span":
+        return Span(indices.start, len(indices), len(indices), (indices, indices))
 
 
 @dataclass(frozen=True)
@@ -53,7 +57,7 @@ class _Block:
 class Code:
     def __init__(self) -> None:
         self.is_split = False
-        """Whether a loop divides the work between two cores."""
+        """Whether the two cores do different things."""
         self.instructions = 0
         self._vector_lead = 0
         self._blocks = [_Block()]
@@ -152,7 +156,7 @@ class Code:
             return Iteration(span.start, span.size, span.most, span.cover, 0)
         cover, index = span.cover, self.fresh(stem)
         if split:
-            assert span == Span.whole(span.most) and not self.is_split
+            assert span == Span.whole(span.most)
             self.is_split = True
             half = ceil_div(count, 2)
             cover = (range(half * step), range(half * step, span.most))
@@ -174,6 +178,14 @@ class Code:
         if step > 1 and not (isinstance(span.size, int) and span.size % step == 0):
             size = self.let(f"{stem}_size", f"min({step}, {span.size - turn * step})", step)
         return Iteration(span.start + turn * step, size, step, cover, turn)
+
+    @contextmanager
+    def on_first_core(self, has_two: bool) -> Iterator[None]:
+        with self.scope():
+            if has_two:
+                self.is_split = True
+                self._blocks.append(_Block(self.trips, ["if core == 0:"]))
+            yield
 
     @contextmanager
     def hoisted(self, names: Iterable[str]) -> Iterator[dict[Hashable, Tile]]:

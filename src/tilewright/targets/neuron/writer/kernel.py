@@ -6,11 +6,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from tilewright.counting import ceil_div
+from tilewright.hardware.neuron import costs
 from tilewright.ir import DType
 from tilewright.targets.neuron.geometry import PARTITIONS
 from tilewright.targets.neuron.schedule import terms
 from tilewright.targets.neuron.schedule.steps import Step
-from tilewright.targets.neuron.schedule.terms import Apply, Literal, Number, Result, Stored, Term
+from tilewright.targets.neuron.schedule.terms import Apply, Leaf, Literal, Number, Result, Stored, Term
 from tilewright.targets.neuron.schedule.views import Buffer, View
 from tilewright.targets.neuron.settings import Settings, Split
 from tilewright.targets.neuron.writer import functions
@@ -24,6 +25,8 @@ from tilewright.targets.neuron.writer.tiles import Cut, Tile
 TILE_ELEMENTS = 2048
 """Of each partition, for elementwise work: enough for DMA to run at full speed."""
 _LEAST_SPLIT_ELEMENTS = 1 << 15
+_LEAST_SHARED_EXCHANGES = 2
+"""An exchange also waits behind the transfers of weights, and so takes about twice its own time."""
 
 
 class KernelBuilder:
@@ -42,12 +45,30 @@ class KernelBuilder:
         self.variants = 1
         self.constants = constants
         self.code = Code()
-        self.memory = Memory(self.code, settings, constants, on_chip)
+        self.memory = Memory(self.code, settings, constants, on_chip, step.mirrored)
 
     def splits(self, elements: int) -> bool:
         """Whether to use both cores for this much work."""
         free = self.settings.cores > 1 and self.settings.split is not Split.NOTHING and self.step.core is None
-        return free and elements >= _LEAST_SPLIT_ELEMENTS
+        return free and not self.step.mirrored and elements >= _LEAST_SPLIT_ELEMENTS
+
+    def shares_reading(self, nbytes: int) -> bool:
+        """In a mirrored program: whether each core reading half of this pays for the exchange after it."""
+        device = self.settings.device
+        exchange_ns = device.overheads.dma_issue_ns + device.overheads.dma_latency_ns
+        free = self.step.mirrored and self.settings.cores > 1 and self.settings.split is not Split.NOTHING
+        return free and costs.hbm_ns(device, nbytes) >= exchange_ns * _LEAST_SHARED_EXCHANGES
+
+    def add_other_core(self, sums: Tile) -> None:
+        """Both then have the same bits, since addition commutes."""
+        other = self.code.tile("other", sums.dtype, sums.partitions, sums.sizes)
+        self.code.line(f"swap({sums}, {other}, core)")
+        self.code.op("tensor_tensor", dst=sums, data1=sums, data2=other, op="nl.add")
+
+    def streamed(self, leaf: Leaf, frame: Frame) -> Tile:
+        """Weights that are read once, by transfers that wait for nothing but room."""
+        with self.memory.streaming():
+            return self.on(frame).full(self.memory.load(leaf, frame, for_matmul=True))
 
     @property
     def exchange_ns(self) -> float:

@@ -1,7 +1,8 @@
 """A kernel's reads and writes of buffers, whether these lie in HBM or already on chip."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from tilewright.counting import ceil_div
@@ -50,6 +51,7 @@ class Memory:
         settings: Settings,
         constants: Constants,
         on_chip: Mapping[Buffer, int],
+        mirrored: bool,
     ) -> None:
         """`on_chip` gives the height of each buffer that the kernel is handed in SBUF."""
         self.parameters: dict[Buffer, str] = {}
@@ -61,6 +63,8 @@ class Memory:
         self._settings = settings
         self._constants = constants
         self._on_chip = on_chip
+        self._mirrored = mirrored
+        self._is_streaming = False
         self._indices: dict[Buffer, _Index] = {}
 
     def name(self, buffer: Buffer, writes: bool = False) -> str:
@@ -81,6 +85,13 @@ class Memory:
         With `may_skip`, the index is either 0 or out of range, and then zeros stand for what is not read.
         """
         self._indices[buffer] = _Index(index, stride, tuple(Leg(walk.span, 0) for walk in at.fixed), may_skip)
+
+    @contextmanager
+    def streaming(self) -> Iterator[None]:
+        """What is loaded in here is read as it lies, and never fetched whole beforehand."""
+        self._is_streaming = True
+        yield
+        self._is_streaming = False
 
     def load(self, leaf: Leaf, frame: Frame, for_matmul: bool = False, into: Tile | None = None) -> Tile:
         """The leaf's elements; a column if they are the same along the tile. `into` may go unused."""
@@ -216,15 +227,19 @@ class Memory:
             access.run_elements * size,
         )
         index = self._indices.get(access.buffer)
+        needs_hbm = bool(index) or self._is_streaming or (self._mirrored and access.buffer.loop is not None)
         if index and not index.may_skip:
             self.whole(access.buffer, writes)
         else:
-            self.uses.append(Use(access, writes, each * transfers * self._code.trips, bool(index), anywhere))
+            self.uses.append(Use(access, writes, each * transfers * self._code.trips, needs_hbm, anywhere))
 
     def _flipped(self, access: Access, for_matmul: bool) -> Access | None:
         """The same elements with the free axis across the partitions, if that is how they lie."""
         buffer, free = access.buffer, merged(access.free)
-        if buffer in self._indices and self._indices[buffer].may_skip:
+        if self._is_streaming or (buffer in self._indices and self._indices[buffer].may_skip):
+            return None
+        # A core's own vector lies down the partitions already.
+        if buffer.is_private and buffer.columns == 1:
             return None
         if len(free) != 1 or access.partition.stride != 1 or free[0].stride <= 1:
             return None
@@ -250,16 +265,19 @@ class Memory:
             self._read_transposed(flipped, _flat(tile))
         else:
             self._note(access)
-            skips = buffer in self._indices and self._indices[buffer].may_skip
-            if skips:
-                code.op("memset", dst=tile, value=0.0, engine="nisa.engine.gpsimd")
-            code.op(
-                "dma_copy",
-                dst=tile,
-                src=self._in_hbm(access),
-                oob_mode="nisa.oob_mode.skip" if skips else None,
-            )
+            self._fetch(tile, access)
         return tile
+
+    def _fetch(self, dst: Tile, access: Access) -> None:
+        buffer, options = access.buffer, {}
+        if buffer in self._indices and self._indices[buffer].may_skip:
+            self._code.op("memset", dst=dst, value=0.0, engine="nisa.engine.gpsimd")
+            options["oob_mode"] = "nisa.oob_mode.skip"
+        # On a queue of their own, no transfer that waits for a result holds these up.
+        is_ready = self._mirrored and buffer.role in (Role.CONSTANT, Role.STATE)
+        if is_ready and self._settings.device.has(Capability.HARDWARE_DGE):
+            options |= {"dge_mode": "nisa.dge_mode.hwdge", "engine": "nisa.engine.scalar"}
+        self._code.op("dma_copy", dst=dst, src=self._in_hbm(access), **options)
 
     def _tall(self, access: Access) -> Tile:
         buffer, code, span = access.buffer, self._code, access.partition.span
@@ -277,21 +295,15 @@ class Memory:
             with code.scope():
                 piece = code.loop("j", span, PARTITIONS)
                 source = replace(access, partition=Leg(piece, stride))
-                code.op(
-                    "dma_copy", dst=tile.part(piece.index, partitions=piece.size), src=self._in_hbm(source)
-                )
+                self._fetch(tile.part(piece.index, partitions=piece.size), source)
             return tile
         first = Leg(replace(span, size=PARTITIONS, most=PARTITIONS), stride)
         steps = Leg(Span.whole(whole), stride * PARTITIONS)
         source = replace(access, partition=first, free=(steps, *access.free))
-        code.op("dma_copy", dst=tile.part(Cut(0, whole)), src=self._in_hbm(source))
+        self._fetch(tile.part(Cut(0, whole)), source)
         if rest:
             last = Leg(replace(span, start=span.start + whole * PARTITIONS, size=rest, most=rest), stride)
-            code.op(
-                "dma_copy",
-                dst=tile.part(whole, partitions=rest),
-                src=self._in_hbm(replace(access, partition=last)),
-            )
+            self._fetch(tile.part(whole, partitions=rest), replace(access, partition=last))
         return tile
 
     def _read_transposed(self, flipped: Access, dst: Tile) -> None:
