@@ -1,6 +1,6 @@
 """The AI Engine timing model against published timings.
 
-    python -m benchmarks.aie_calibration [--designs FOLDER] [--rows] [--fit] [--write]
+    python -m benchmarks.aie_calibration [--designs FOLDER] [--test-only] [--rows] [--fit] [--write]
 
 halves.csv says which designs the constants are fitted to, and which test them. The first run installs an
 older aie4ml into the cache and builds every project, in about a quarter of an hour.
@@ -64,6 +64,7 @@ def main() -> int:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--designs", type=Path, help="a folder with the projects that kernels.csv names")
+    parser.add_argument("--test-only", action="store_true", help="leave out the fitted half")
     parser.add_argument("--rows", action="store_true", help="print every figure")
     parser.add_argument("--fit", action="store_true", help="fit the constants again, and report with those")
     parser.add_argument("--write", action="store_true", help="store the errors that `profile` prints")
@@ -73,6 +74,8 @@ def main() -> int:
 
     figures = designs.networks() + designs.whole_array() + designs.kernels() + designs.row_kernels()
     figures += designs.loop_directives() + (designs.projects_in(args.designs) if args.designs else [])
+    if args.test_only and not args.fit:
+        figures = [figure for figure in figures if not figure.is_fitted]
     rows = []
     for figure in figures:
         print(f"\rtracing design {len(rows) + 1} of {len(figures)}", end="", file=sys.stderr)

@@ -7,7 +7,7 @@ from tilewright.hardware.aie.timing.trace import Arithmetic
 
 @dataclass(frozen=True)
 class Constants:
-    """The overheads. `python -m benchmarks.aie_calibration` fits `call` and measures the model's error."""
+    """The overheads. `python -m benchmarks.aie_calibration` fits some, and measures the model's error."""
 
     call: float = 22
     """Entering and leaving a kernel's function from the tile's main loop."""
@@ -19,11 +19,11 @@ class Constants:
     """Setting up the hardware's loop counter, each time that a loop runs."""
     unrolled: float = 128
     """The most instructions that a loop has in all its passes, if the compiler unrolls it unasked."""
-    move_copies: float = 0.6
+    move_copies: float = 0.7
     """The register copies that the compiler adds, on average, for each shuffle or vector operation."""
     padding_copies: float = 1.5
     """The same for each factor of floats, whose register needs a half of zeros."""
-    wide_multiply: float = 60
+    wide_multiply: float = 90
     """The library's routine for multiplying 64-bit integers."""
     division: float = 60
     """Its routine for an integer division."""

@@ -245,19 +245,24 @@ def _with_pointers(body: Body, steps: dict[int, set[int]], is_outer: bool) -> Bo
     updated: Body = [Instruction(Op.POINTER_STEP, site=_UPDATES + port) for port in sorted(rewound)]
     if all(len(each) == 1 for each in steps.values()):
         return updated + body
-    computed: tuple[Instruction, ...] = ()
+    addressing: list[Instruction] = []
     pointers: dict[tuple[int, frozenset[int]], Instruction] = {}
     for each in body:
         if isinstance(each, Instruction) and each.op is Op.ADDRESS:
-            each.op, computed = Op.SCALAR, (each,)
+            addressing.append(each)
+            continue
         for access in _accesses([each]):
             if len(moves := steps.get(access.site, ())) > 1:
                 key = access.port, frozenset(moves)
-                if key not in pointers or computed:
-                    pointers[key] = Instruction(Op.POINTER_MOVE, computed, site=access.site + 2 * _UPDATES)
-                    updated.append(pointers[key])
-                computed = ()
+                if key not in pointers:
+                    for arithmetic in addressing:
+                        arithmetic.op = Op.SCALAR
+                    pointers[key] = Instruction(
+                        Op.POINTER_MOVE, tuple(addressing), site=access.site + 2 * _UPDATES
+                    )
+                    updated += [*addressing, pointers[key]]
                 access.inputs += (pointers[key],)
                 access.may_alias = access is each
+            addressing = []
         updated.append(each)
     return updated
