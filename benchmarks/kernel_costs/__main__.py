@@ -1,6 +1,6 @@
 """Traces a corpus of kernels, fits what each kind of their work costs, and rewrites the compiler's table.
 
-    python -m benchmarks.kernel_costs [--target T ...] [--worst N]
+    python -m benchmarks.kernel_costs [--target T ...] [--family conv ...] [--worst N]
 
 Run it after any change to a kernel, to its `work`, or to the timing model. The errors that it prints are
 those of a 10-fold cross-validation, so each kernel is predicted by a fit that has not seen it.
@@ -17,13 +17,15 @@ from scipy.optimize import lsq_linear
 
 from benchmarks.kernel_costs import corpus, witnesses
 from benchmarks.kernel_costs.tracing import Sample, sampled, traced_cycles
-from tilewright.hardware.aie.devices import DEVICES
+from tilewright.hardware.aie.devices import DEVICES, VEK280
 from tilewright.targets.aie.costs import kernels
 from tilewright.targets.aie.model.layer import Work
 
 _PULL = 0.03
 """Toward the ideal core's costs: a cost that doubles weighs as much as one kernel that is 3 % off."""
 _FOLDS = 10
+_SHARED = ("call", "bank conflicts with DMAs")
+"""The kinds of work that every family has. Only a fit of them all changes these."""
 
 
 def fitted(works: Sequence[Work], cycles: Sequence[float]) -> dict[str, float]:
@@ -63,15 +65,20 @@ def report(samples: Sequence[Sample], errors: Sequence[float]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--target", action="append", choices=DEVICES)
+    parser.add_argument("--family", action="append", help="refit only the kernels of this header")
     parser.add_argument("--worst", type=int, default=0, help="list the kernels that fit worst")
     args = parser.parse_args()
     path = Path(kernels.__file__).with_name(kernels.TABLE_FILE)
     for device in (DEVICES[name] for name in args.target or DEVICES):
-        samples = list(sampled(corpus.layers(device)))
+        layers = [x for x in corpus.layers(device) if not args.family or x.header[:-2] in args.family]
+        samples = list(sampled(layers))
         works = [kernels.firing_work(*sample) for sample in samples]
         cycles = traced_cycles(samples, device)
         table = fitted(works, cycles)
-        tables = json.loads(path.read_text()) | {device.generation: table}
+        tables = json.loads(path.read_text())
+        others = tables[device.generation] if args.family else {}
+        shared = {name: others[name] for name in _SHARED if name in others}
+        tables[device.generation] = dict(sorted((others | table | shared).items()))
         path.write_text(json.dumps(tables, indent=1) + "\n")
         print(f"\n{device.name}: {len(table)} kinds of work, from {len(samples)} kernels\n")
         report(samples, unseen_errors(works, cycles))
@@ -80,7 +87,8 @@ def main() -> None:
         ]
         for found, traced, work in sorted(fits, key=lambda fit: -abs(fit[0] / fit[1] - 1))[: args.worst]:
             print(f"{found} for {traced:.0f}:", {name: round(n) for name, n in work.items() if n})
-    witnesses.store()
+        if device is VEK280:
+            witnesses.store({sample.layer.header for sample in samples})
 
 
 if __name__ == "__main__":

@@ -19,7 +19,8 @@ from tilewright.ir import Graph, in_order, ops
 from tilewright.sim import adf
 from tilewright.sim.adf.profile import trace_simulator
 from tilewright.sim.adf.simulator import Simulator
-from tilewright.targets.aie.allocation.design import Design, finish, streamed_constants
+from tilewright.targets.aie.allocation.design import Design, finish
+from tilewright.targets.aie.allocation.streams import streamed_constants
 from tilewright.targets.aie.board.lanes import lane_bytes
 from tilewright.targets.aie.costs.kernels import firing_work
 from tilewright.targets.aie.costs.pipeline import Estimate

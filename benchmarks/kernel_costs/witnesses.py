@@ -1,6 +1,7 @@
 """One kernel of each family, whose traced cycles are stored with each fit. If they move, the fit is stale."""
 
 import json
+from collections.abc import Collection
 from pathlib import Path
 
 from benchmarks.kernel_costs import corpus
@@ -27,5 +28,7 @@ def stored() -> Witnesses:
     return {name: (ideal, traced) for name, (ideal, traced) in json.loads(_FILE.read_text()).items()}
 
 
-def store() -> None:
-    _FILE.write_text(json.dumps(measured(), sort_keys=True).replace("], ", "],\n ") + "\n")
+def store(headers: Collection[str]) -> None:
+    """For the families that have been fitted again."""
+    found = stored() | {name: cycles for name, cycles in measured().items() if name in headers}
+    _FILE.write_text(json.dumps(found, sort_keys=True).replace("], ", "],\n ") + "\n")

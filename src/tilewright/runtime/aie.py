@@ -102,7 +102,9 @@ class AieExecutor:
 
     def profile(self, operations: int) -> Profile:
         return time_firmware(
-            self.simulator(checked=True), self._device, workload_of(self._program, self.plan, operations)
+            self.simulator(checked=True),
+            self._device,
+            workload_of(self._program, self.plan, self._device, operations),
         )
 
     def export(self) -> dict[str, str | bytes]:

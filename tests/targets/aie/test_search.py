@@ -110,9 +110,9 @@ def test_weights_that_the_tiles_cannot_hold_go_to_memory_tiles():
 def test_a_model_too_big_is_told_what_would_fit():
     text = str(refusal(mlp(8, 2048, 512, 512, 512), max_tiles=2))
     assert "--max-tiles allows 2" in text
-    (problem,) = refusal(mlp(1, 8192, 8192, 8)).problems
+    (problem,) = refusal(mlp(1, 1 << 16, 16), max_tiles=2).problems
     assert problem.where == "fc0"
-    assert "64.0 MB of weights" in problem.what
+    assert "needs at least" in problem.what
 
 
 def test_directives_pin_a_split_and_a_place():

@@ -67,6 +67,24 @@ def test_wide_images_are_cut_into_strips():
     assert_exact(graph_of(x), directives={"layers": pins}, optlevel=1)
 
 
+def test_rows_reach_a_softmax_and_leave_it_with_no_memory_tile():
+    rng, b = np.random.default_rng(0), Builder("dense")
+    first, second = (b.constant(rng.normal(size=(32, 32)), DType.BF16) for _ in range(2))
+    x = b.cast(b.matmul(b.input("x", (64, 32), DType.BF16), first), DType.BF16)
+    graph, pins = graph_of(b.matmul(Builder("softmax").softmax(x), second)), {"softmax": {"firings": 4}}
+    netlist = netlist_of(assert_exact(graph, max_tiles=3, directives={"layers": pins}, optlevel=1))
+    assert not netlist.shared_buffers
+    assert sum(bool(kernel.inputs[0].tilings) for kernel in netlist.kernels) == 2
+
+
+def test_weights_that_fit_no_memory_tile_stream_from_ddr():
+    x = Builder().input("x", (3, 1024), DType.I8)
+    program = assert_exact(
+        graph_of(dense(np.random.default_rng(0), x, 5120)), calls=1, max_tiles=1, optlevel=1
+    )
+    assert len(netlist_of(program).input_plios) == 2
+
+
 def test_weights_that_fit_no_tile_stream_from_memory_tiles():
     x = conv(conv(image(2, 7, 7, 128), 128), 1024, 1)
     program = assert_exact(graph_of(dense(np.random.default_rng(0), x, 100)), max_tiles=4, optlevel=1)

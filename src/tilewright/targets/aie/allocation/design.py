@@ -1,9 +1,9 @@
 """A whole design, and its netlist."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import count, pairwise
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from tilewright.counting import round_up
 from tilewright.hardware.aie import netlist as adf
@@ -12,6 +12,7 @@ from tilewright.hardware.aie.timing.constants import DMA_ACCESS_BYTES
 from tilewright.ir import DType
 from tilewright.targets.aie.allocation.banks import Request, addresses
 from tilewright.targets.aie.allocation.kernel_types import KernelType, kernel_types
+from tilewright.targets.aie.allocation.streams import Streams
 from tilewright.targets.aie.costs.pipeline import Estimate
 from tilewright.targets.aie.host.program import HostStream
 from tilewright.targets.aie.model.decisions import Decisions
@@ -23,16 +24,12 @@ from tilewright.targets.aie.model.layer import (
     CascadeIn,
     CascadeOut,
     Constant,
-    Layer,
     Read,
     Scratch,
     Streamed,
     Write,
 )
-from tilewright.targets.aie.model.text import identifier
 from tilewright.targets.aie.placement.floorplan import Floorplan
-from tilewright.targets.aie.routing.fifos import Fifo
-from tilewright.targets.aie.routing.hop import Stream
 from tilewright.targets.aie.routing.wiring import Instance, Wiring
 
 GRAPH_CLASS = "Model"
@@ -70,7 +67,8 @@ def in_memory(wiring: Wiring, tiles: Mapping[str, Tile]) -> dict[Endpoint, tuple
             is_alone = (
                 uses[writer] == 1 and len(reader.sinks) == 1 and writer not in wiring.fifos.get(key, ())
             )
-            if writer.source and is_alone and reader.transfers == writer.firings:
+            is_same = reader.transfers == writer.firings and reader not in route.retiled
+            if writer.source and is_alone and is_same:
                 ends = writer.source.node, reader.sinks[0].node
                 ours, theirs = (tiles[name] for name in ends)
                 homes = [tile for tile in (theirs, ours) if ours.reaches(tile) and theirs.reaches(tile)]
@@ -83,7 +81,7 @@ def finish(wiring: Wiring, floorplan: Floorplan, estimate: Estimate) -> Design:
     """Give everything a name and an address. Raises DoesNotFit."""
     types = kernel_types(wiring)
     kernels = _Kernels(wiring, floorplan.tiles, types)
-    streams = _Streams(wiring)
+    streams = Streams(wiring)
     netlist = Netlist(
         kernels=tuple(map(kernels.kernel, wiring.kernels())),
         shared_buffers=tuple(streams.buffers),
@@ -93,17 +91,6 @@ def finish(wiring: Wiring, floorplan: Floorplan, estimate: Estimate) -> Design:
     return Design(wiring, floorplan, estimate, netlist, types, tuple(streams.sent), tuple(streams.received))
 
 
-def streamed_constants(wiring: Wiring) -> dict[str, tuple[Streamed, list[Endpoint]]]:
-    """By the name of the buffer in a memory tile, with the ports that it feeds."""
-    found: dict[Hashable, tuple[Streamed, list[Endpoint]]] = {}
-    for instance in wiring.kernels():
-        for port, item in enumerate(instance.inputs):
-            if isinstance(item, Streamed):
-                _, sinks = found.setdefault((instance.layer, item.key), (item, []))
-                sinks.append(Endpoint(instance.name, port))
-    return {f"weights[{n}]": each for n, each in enumerate(found.values())}
-
-
 def _cascades(wiring: Wiring) -> Iterator[Link]:
     for instances in wiring.instances:
         for west, east in pairwise(instances):
@@ -111,98 +98,6 @@ def _cascades(wiring: Wiring) -> Iterator[Link]:
                 if isinstance(item, CascadeIn):
                     source = next(n for n, out in enumerate(west.outputs) if isinstance(out, CascadeOut))
                     yield Link(Endpoint(west.name, source), Endpoint(east.name, port))
-
-
-class _Streams:
-    """The shared buffers and the PLIOs, and every link but the cascades."""
-
-    def __init__(self, wiring: Wiring) -> None:
-        self.buffers: list[adf.SharedBuffer] = []
-        self.plios: list[adf.Plio] = []
-        self.links: list[Link] = []
-        self.sent: list[HostStream] = []
-        self.received: list[HostStream] = []
-        self._sources: dict[Stream, Endpoint] = {}
-        parts, layer_of = wiring.parts, {kernel.name: kernel.layer for kernel in wiring.kernels()}
-        for (position, operand), route in wiring.routes.items():
-            layer = parts.layers[position]
-            stem = f"{identifier(position, layer.name)}_in{operand}"
-            delayed = self._fifos(stem, layer, operand, wiring.fifos.get((position, operand), {}))
-            for writer, reader in route.direct:
-                self.links += [
-                    Link(delayed.get(writer) or self._source(writer), sink) for sink in reader.sinks
-                ]
-            for n, buffer in enumerate(route.buffers):
-                name = f"{stem}[{n}]"
-                for index, port in enumerate(buffer.writers):
-                    source = delayed.get(port.stream) or self._source(port.stream)
-                    self.links.append(Link(source, Endpoint(name, index)))
-                for index, port in enumerate(buffer.readers):
-                    self._sources[port.stream] = Endpoint(name, index)
-                    self.links += [Link(Endpoint(name, index), sink) for sink in port.stream.sinks]
-                ins, outs = (
-                    tuple(adf.Access((p.tiling,)) for p in side) for side in (buffer.writers, buffer.readers)
-                )
-                dtype = C_TYPES[layer.inputs[operand].dtype]
-                self.buffers.append(
-                    adf.SharedBuffer(
-                        name,
-                        dtype,
-                        buffer.shape,
-                        ins,
-                        outs,
-                        buffer.halves,
-                        buffer.repetitions,
-                        layer=layer.name,
-                    )
-                )
-        for name, (item, sinks) in streamed_constants(wiring).items():
-            size, layer = item.block_bytes * item.blocks, parts.layers[layer_of[sinks[0].node]]
-            self.buffers.append(
-                adf.SharedBuffer(name, "int8", (size,), (), (adf.Access(),), 1, item.passes, layer=layer.name)
-            )
-            self.links += [Link(Endpoint(name), sink) for sink in sinks]
-        for value in parts.results:
-            for stream in wiring.written[value]:
-                self._to_host(self._source(stream), HostStream(value, stream.pattern))
-        # ADF leaves no output open, so what a slice drops goes to the host, which ignores it.
-        connected = {link.source for link in self.links}
-        for stream in (*(s for streams in wiring.written.values() for s in streams), *self._sources):
-            if (source := self._source(stream)) not in connected:
-                self._to_host(source, HostStream(None, stream.pattern))
-
-    def _fifos(
-        self, stem: str, layer: Layer, operand: int, fifos: Mapping[Stream, Sequence[Fifo]]
-    ) -> dict[Stream, Endpoint]:
-        """Where each stream comes out of its FIFOs."""
-        dtype, ends, names = layer.inputs[operand].dtype, {}, (f"{stem}_fifo[{n}]" for n in count())
-        for stream, rings in fifos.items():
-            ends[stream] = self._source(stream)
-            for (size, blocks), name in zip(rings, names, strict=False):
-                elements, port = size // dtype.itemsize, (adf.Access(),)
-                fills = stream.pattern.volume // elements
-                self.buffers.append(
-                    adf.SharedBuffer(
-                        name, C_TYPES[dtype], (elements,), port, port, blocks, fills, layer=layer.name
-                    )
-                )
-                self.links.append(Link(ends[stream], Endpoint(name)))
-                ends[stream] = Endpoint(name)
-        return ends
-
-    def _source(self, stream: Stream) -> Endpoint:
-        if stream.host_value and stream not in self._sources:
-            name = f"in{len(self.sent)}"
-            self._sources[stream] = Endpoint(name)
-            self.plios.append(adf.Plio(name, True, f"data/{name}.txt"))
-            self.sent.append(HostStream(stream.host_value, stream.pattern, stream.replay))
-        return stream.source or self._sources[stream]
-
-    def _to_host(self, source: Endpoint, stream: HostStream) -> None:
-        name = f"out{len(self.received)}"
-        self.plios.append(adf.Plio(name, False, f"data/{name}.txt"))
-        self.links.append(Link(source, Endpoint(name)))
-        self.received.append(stream)
 
 
 class _Kernels:
@@ -216,6 +111,12 @@ class _Kernels:
         self._kernels_on = Counter(tiles.values())
         self._places: dict[_PortKey, tuple[Location, ...]] = {}
         self._stacks: dict[Tile, Location] = {}
+        self._tilings = {
+            (sink, False): (tiling,)
+            for route in wiring.routes.values()
+            for reader, tiling in route.retiled.items()
+            for sink in reader.sinks
+        }
         shared = in_memory(wiring, tiles)
         handed_over = {source for source, _ in shared.values()}
         wanted: dict[Tile, list[tuple[_PortKey, Request]]] = {tile: [] for tile in tiles.values()}
@@ -247,8 +148,11 @@ class _Kernels:
         tile, kind = self._tiles[instance.name], self._types[instance.name]
         inputs, outputs = (
             tuple(
-                self._port(instance, item, self._places.get((Endpoint(instance.name, n), is_output), ()))
+                replace(
+                    self._port(instance, item, self._places.get(key, ())), tilings=self._tilings.get(key, ())
+                )
                 for n, item in enumerate(items)
+                for key in [(Endpoint(instance.name, n), is_output)]
             )
             for is_output, items in ((False, instance.inputs), (True, instance.outputs))
         )

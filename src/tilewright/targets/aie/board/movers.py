@@ -1,18 +1,34 @@
 """The HLS kernels that move data between DDR and the PLIOs. Their processes are in `movers.h`."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from importlib.resources import files
+from itertools import pairwise
 from typing import Literal
 
+from tilewright.counting import ceil_div
 from tilewright.hardware.aie.devices import Device
-from tilewright.hardware.aie.netlist import Netlist, Plio
+from tilewright.hardware.aie.netlist import Plio
+from tilewright.targets.aie.board.lanes import lane_bytes
 from tilewright.targets.aie.model.text import indented
+from tilewright.targets.aie.plan import Plan
 
 BURST_BYTES = 4096
 """As `kBurstLines` in movers.h: the most that one AXI burst may carry."""
 # Twice what one 512-bit DDR port can keep busy: a choice between speed and ports of the NoC.
 _MOST_LANES = 8
+_MOVER_BYTES = 3
+"""For each cycle of the array, what a mover is asked to carry: about half of its peak."""
+_LEAST_INTERVAL = 1024
+"""A shorter call's bursts are too short for more movers to help much."""
+_MOVERS_PER_CONTROLLER = 2
+"""In each direction. A controller has four ports on the NoC (UG1388)."""
+MEMORIES: Mapping[str, Mapping[int, str]] = {
+    "vek280": {0: "LPDDR0", 1: "LPDDR1", 2: "LPDDR2"},
+    "vek385": {0: "LPDDR01", 2: "LPDDR23", 4: "LPDDR4"},
+}
+"""The base platforms' tags (`Xilinx/XilinxCEDStore`, 2026.1), by controller. A pair counts as its first."""
+Job = Literal["feed", "drain"]
 _CONFIGURATION = """\
 [hls]
 flow_target=vitis
@@ -27,9 +43,10 @@ package.output.file={kernel}.xo
 
 @dataclass(frozen=True)
 class Mover:
-    job: Literal["feed", "drain"]
+    job: Job
     number: int
     plios: Sequence[Plio]
+    controller: int = 0
 
     @property
     def kernel(self) -> str:
@@ -47,8 +64,26 @@ class Mover:
         return {"memory": "tw::Line*", "descriptions": "const tw::Line*"}
 
 
-def movers_of(netlist: Netlist) -> list[Mover]:
-    return [*_split("feed", netlist.input_plios), *_split("drain", netlist.output_plios)]
+def movers_of(plan: Plan, device: Device) -> list[Mover]:
+    """Enough to keep up with the array, where DDR can. The busiest get their controllers first."""
+    netlist, sizes = plan.netlist, lane_bytes(plan.netlist, {})
+
+    def load(plios: Sequence[Plio]) -> int:
+        return sum(sizes[plio.name] for plio in plios)
+
+    movers: list[Mover] = []
+    sides: list[tuple[Job, Sequence[Plio]]] = [("feed", netlist.input_plios), ("drain", netlist.output_plios)]
+    for job, plios in sides:
+        wanted = ceil_div(load(plios), max(plan.interval_cycles, _LEAST_INTERVAL) * _MOVER_BYTES)
+        most = _MOVERS_PER_CONTROLLER * len(MEMORIES[device.name])
+        count = min(max(min(wanted, most), ceil_div(len(plios), _MOST_LANES)), len(plios))
+        ends = [len(plios) * n // count for n in range(count + 1)] if plios else []
+        movers += [Mover(job, n, plios[first:last]) for n, (first, last) in enumerate(pairwise(ends))]
+    loads = dict.fromkeys(MEMORIES[device.name], 0)
+    for n in sorted(range(len(movers)), key=lambda n: -load(movers[n].plios)):
+        movers[n] = replace(movers[n], controller=min(loads, key=loads.__getitem__))
+        loads[movers[n].controller] += load(movers[n].plios)
+    return movers
 
 
 def hls_files(movers: Sequence[Mover], device: Device) -> dict[str, str]:
@@ -61,11 +96,6 @@ def hls_files(movers: Sequence[Mover], device: Device) -> dict[str, str]:
 
 def hls_configuration(kernel: str, device: Device) -> str:
     return _CONFIGURATION.format(kernel=kernel, mhz=device.pl_clock_mhz)
-
-
-def _split(job: Literal["feed", "drain"], plios: Sequence[Plio]) -> Iterator[Mover]:
-    for number, first in enumerate(range(0, len(plios), _MOST_LANES)):
-        yield Mover(job, number, plios[first : first + _MOST_LANES])
 
 
 def _source(mover: Mover) -> Iterator[str]:

@@ -23,6 +23,8 @@ ifneq ($(PLATFORM),)
 AIE_TARGET = --platform=$(PLATFORM)
 endif
 MOVERS = {movers}
+# Spreads the movers over the memory controllers. Set it to nothing if your platform has other tags.
+MEMORY ?= $(if $(wildcard memory.cfg),--config memory.cfg)
 CARD_FILES = board/host data/weights.bin data/constants.bin
 need = $(if $($1),,$(error Set $1 to $2))
 
@@ -36,7 +38,7 @@ pl/%.xo: pl/%.cpp pl/%.cfg pl/movers.h
 
 board/model.xsa: libadf.a $(MOVERS) system.cfg
 \tmkdir -p board
-\tv++ -l -t hw --platform $(PLATFORM) --config system.cfg $(MOVERS) libadf.a -o $@
+\tv++ -l -t hw --platform $(PLATFORM) $(MEMORY) --config system.cfg $(MOVERS) libadf.a -o $@
 
 board/host: $(wildcard host/*)
 \t$(call need,SDKTARGETSYSROOT,the system root of the board's SDK)

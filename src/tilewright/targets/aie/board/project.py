@@ -3,18 +3,20 @@
 from collections.abc import Iterator, Mapping, Sequence
 from importlib.resources import files
 from itertools import accumulate, groupby
+from operator import attrgetter
 
 from tilewright.artifact.program import Program
 from tilewright.hardware.aie.devices import Device
 from tilewright.hardware.aie.netlist import Netlist
 from tilewright.ir import Node
 from tilewright.targets.aie.board.lanes import lane_bytes
-from tilewright.targets.aie.board.movers import Mover, hls_files, movers_of
+from tilewright.targets.aie.board.movers import MEMORIES, Mover, hls_files, movers_of
 from tilewright.targets.aie.board.packaging import makefile
 from tilewright.targets.aie.model.replay import Replay
 from tilewright.targets.aie.model.text import indented, quoted
 from tilewright.targets.aie.plan import Plan, host_key, loaded_keys, read_only_buffers
 
+_KERNEL = attrgetter("kernel")
 _BEAT_BYTES = 16
 _CONSTANT_ALIGNMENT = 16
 
@@ -87,12 +89,13 @@ def board_files(program: Program, plan: Plan, device: Device) -> dict[str, str |
     sizes = lane_bytes(netlist, plan.replays)
     if any(plio.bits != 8 * _BEAT_BYTES or sizes[plio.name] % _BEAT_BYTES for plio in netlist.plios):
         raise ValueError("the movers carry whole 128-bit beats")
-    movers = movers_of(netlist)
+    movers = movers_of(plan, device)
     arrays = [program.weights[host_key(n)].tobytes() for n in range(plan.host_constants)]
     constants = [array + bytes(-len(array) % _CONSTANT_ALIGNMENT) for array in arrays]
     found: dict[str, str | bytes] = {
         "board.mk": makefile(device, dict.fromkeys(mover.kernel for mover in movers)),
         "system.cfg": "\n".join(_connectivity(movers, device)) + "\n",
+        "memory.cfg": "\n".join(_memories(movers, device)) + "\n",
         "host/main.cpp": (files(__package__) / "main.cpp").read_text("utf-8"),
         "host/board.h": _header(program, plan, movers, sizes, constants),
         "data/constants.bin": b"".join(constants),
@@ -102,7 +105,7 @@ def board_files(program: Program, plan: Plan, device: Device) -> dict[str, str |
 
 def _connectivity(movers: Sequence[Mover], device: Device) -> Iterator[str]:
     yield "[connectivity]"
-    for kernel, group in groupby(movers, lambda mover: mover.kernel):
+    for kernel, group in groupby(sorted(movers, key=_KERNEL), _KERNEL):
         instances = [mover.instance for mover in group]
         yield f"nk={kernel}:{len(instances)}:{','.join(instances)}"
     for mover in movers:
@@ -110,6 +113,14 @@ def _connectivity(movers: Sequence[Mover], device: Device) -> Iterator[str]:
             ends = [f"{mover.instance}.lane_{lane}", f"ai_engine_0.{plio.name}"]
             yield "sc=" + ":".join(ends if plio.is_input else reversed(ends))
     yield from ("", "[clock]", f"defaultFreqHz={round(device.pl_clock_mhz * 1e6)}")
+
+
+def _memories(movers: Sequence[Mover], device: Device) -> Iterator[str]:
+    yield "[connectivity]"
+    for mover in movers:
+        yield from (
+            f"sp={mover.instance}.{name}:{MEMORIES[device.name][mover.controller]}" for name in mover.pointers
+        )
 
 
 def _header(

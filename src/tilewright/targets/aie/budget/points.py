@@ -78,7 +78,9 @@ def simulated(artifact: Artifact) -> Point:
     program, device = artifact.program, device_named(artifact.options.target)
     plan, batch = Plan.from_json(program.plan), artifact.source.rows_per_call or 1
     with load_firmware(program, plan, device, checked=True) as simulator:
-        profile = time_firmware(simulator, device, workload_of(program, plan, artifact.source.operations))
+        profile = time_firmware(
+            simulator, device, workload_of(program, plan, device, artifact.source.operations)
+        )
     netlist, rate = plan.netlist, profile.samples_per_second * batch
     return Point(
         artifact.options, batch, netlist.tiles_used, len(netlist.plios), profile.system_latency_us, rate

@@ -118,6 +118,9 @@ def _kernel(kernel: Kernel, parameters: Mapping[Endpoint, int]) -> Iterator[str]
             elif port.kind is PortKind.BUFFER:
                 helper = "single" if port.buffers == 1 else "ping_pong"
                 yield f"{helper}({name}.{side}[{n}], {port.elements}, {_addresses(port)});"
+                for tiling in port.tilings:
+                    yield f"adf::write_access({name}.{side}[{n}]) = adf::tiling({{"
+                    yield from indented(_tiling(tiling))
                 if port.uses:
                     yield f"adf::async_repetition({name}.{side}[{n}]) = {port.uses};"
 

@@ -4,8 +4,9 @@ from tilewright.artifact.program import Program
 from tilewright.counting import round_up
 from tilewright.hardware.aie.netlist import Endpoint
 from tilewright.options import Options
-from tilewright.targets.aie.allocation.design import Design, streamed_constants
+from tilewright.targets.aie.allocation.design import Design
 from tilewright.targets.aie.allocation.naming import named
+from tilewright.targets.aie.allocation.streams import streamed_constants
 from tilewright.targets.aie.emit.project import project_sources
 from tilewright.targets.aie.emit.streams import streams_of
 from tilewright.targets.aie.emit.summary import summarize

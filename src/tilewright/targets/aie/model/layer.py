@@ -122,7 +122,10 @@ class Constant:
 
 @dataclass(frozen=True)
 class Streamed:
-    """Bytes that stay in a memory tile, which sends one block for each firing: `const int8*`."""
+    """Bytes that come one block for each firing: `const int8*`.
+
+    They stay in a memory tile if they fit one, and otherwise in DDR.
+    """
 
     name: str
     block_bytes: int
@@ -132,6 +135,10 @@ class Streamed:
     key: Hashable
     """Kernels of a layer with the same key share the bytes and the stream."""
     pack: Callable[[], Array] = field(compare=False)
+
+    @property
+    def size(self) -> int:
+        return self.block_bytes * self.blocks
 
 
 @dataclass(frozen=True)
@@ -209,7 +216,7 @@ class Split:
     resident: int = 0
     """The bytes of constants and scratch arrays."""
     streamed: int = 0
-    """The bytes of constants that a memory tile holds for it."""
+    """The bytes of constants that are streamed to it."""
     buffers: int = 2
     """With 1 the buffers take half the room, and transfers no longer overlap the work."""
     code: int = 2500

@@ -1,8 +1,11 @@
-"""Simulated annealing, for floors with too many blocks for branch and bound to improve on."""
+"""Simulated annealing, which shortens the wires of a large floor and spreads its streams over the columns."""
 
 import math
+from collections.abc import Iterable, Sequence
 from random import Random
+from typing import NamedTuple
 
+from tilewright.hardware.aie.devices import Switch
 from tilewright.targets.aie.placement.greedy import Spots
 from tilewright.targets.aie.placement.problem import COLUMN_COST, ROW_COST, Floor, Spot, Wire
 
@@ -11,17 +14,30 @@ _HOT, _COLD = 4 * COLUMN_COST, COLUMN_COST / 4
 _REACH = 3
 """In tiles, how far from its neighbour a block is aimed."""
 _MOST_EVICTED = 6
+_MOVES_PER_BLOCK = 300
+_EASY_SHARE = 0.6
+"""Of a column's streams, what leaves the router room for those that pass through on their way sideways."""
+_CROWDING_COST = 2 * COLUMN_COST
+"""For the square of the streams beyond that. One too many takes a detour of two tiles."""
 
 
-def annealed(floor: Floor, start: Spots, moves: int) -> Spots:
+class Load(NamedTuple):
+    """The streams that cross the lower edge of the cores, in one column of a block."""
+
+    column: int
+    up: float
+    down: float
+
+
+def annealed(floor: Floor, start: Spots, loads: Sequence[Sequence[Load]], switch: Switch) -> Spots:
     """Each move puts a block beside one that it is wired to. Those in its way take the room that it left."""
-    state, random = _State(floor, start), Random(0)
+    state, random, moves = _State(floor, start, loads, switch), Random(0), _MOVES_PER_BLOCK * len(start)
     movable = [n for n, block in enumerate(floor.blocks) if block.pinned is None and state.wires[n]]
     for step in range(moves if movable else 0):
         block = random.choice(movable)
         wire = random.choice(state.wires[block])
         near = state.spots[wire.source + wire.target - block if step % 4 else block]
-        spot = Spot(near.column + random.randint(-_REACH, _REACH), near.row + random.randint(-_REACH, _REACH))
+        spot = Spot(near.column + round(random.gauss(0, _REACH)), near.row + random.randint(-_REACH, _REACH))
         if moved := state.room_for(block, spot):
             heat = _HOT * (_COLD / _HOT) ** (step / moves)
             state.move_if(moved, -heat * math.log(1 - random.random()))
@@ -29,7 +45,7 @@ def annealed(floor: Floor, start: Spots, moves: int) -> Spots:
 
 
 class _State:
-    def __init__(self, floor: Floor, start: Spots) -> None:
+    def __init__(self, floor: Floor, start: Spots, loads: Sequence[Sequence[Load]], switch: Switch) -> None:
         self.floor, self.spots = floor, list(start)
         self.choices = [floor.choices(block) for block in range(len(start))]
         self.masks = [choices[spot] for choices, spot in zip(self.choices, start, strict=True)]
@@ -39,6 +55,10 @@ class _State:
             self.wires[wire.source].append(wire)
             self.wires[wire.target].append(wire)
         self.slack = {wire: floor.slack(wire) for wire in floor.wires}
+        self.loads = loads
+        self.up, self.down = ([-_EASY_SHARE * most] * floor.columns for most in (switch.north, switch.south))
+        """For each column, the streams beyond its easy share."""
+        self._book(range(len(start)), 1)
 
     def room_for(self, block: int, spot: Spot) -> dict[int, Spot] | None:
         """New spots for the block and for those that it evicts, if there are any."""
@@ -62,18 +82,29 @@ class _State:
         """Unless that adds more than `most` to the cost."""
         wires = {wire for block in moved for wire in self.wires[block]}
         before, old = self._cost(wires, moved), {block: self.spots[block] for block in moved}
-        for block, spot in moved.items():
-            self.spots[block] = spot
+        self._put(moved)
         if self._cost(wires, moved) - before > most:
-            for block, spot in old.items():
-                self.spots[block] = spot
+            self._put(old)
             return
         for block, spot in moved.items():
             self.taken += self.choices[block][spot] - self.masks[block]
             self.masks[block] = self.choices[block][spot]
 
-    def _cost(self, wires: set[Wire], blocks: dict[int, Spot]) -> int:
-        total = sum(self.floor.height_cost(block, self.spots[block]) for block in blocks)
+    def _put(self, spots: dict[int, Spot]) -> None:
+        self._book(spots, -1)
+        for block, spot in spots.items():
+            self.spots[block] = spot
+        self._book(spots, 1)
+
+    def _book(self, blocks: Iterable[int], sign: int) -> None:
+        for block in blocks:
+            for column, up, down in self.loads[block]:
+                self.up[self.spots[block].column + column] += sign * up
+                self.down[self.spots[block].column + column] += sign * down
+
+    def _cost(self, wires: set[Wire], blocks: dict[int, Spot]) -> float:
+        total = _CROWDING_COST * sum(excess * excess for excess in self.up + self.down if excess > 0)
+        total += sum(self.floor.height_cost(block, self.spots[block]) for block in blocks)
         for wire in wires:
             source, target, slack = self.spots[wire.source], self.spots[wire.target], self.slack[wire]
             total += COLUMN_COST * abs(target.column - source.column - slack.column)

@@ -1,16 +1,19 @@
 """Which layers share a tile, and on which tile each kernel lies."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tilewright.counting import ceil_div
 from tilewright.hardware.aie.devices import Device
 from tilewright.hardware.aie.netlist import Tile
-from tilewright.targets.aie.model.layer import RESERVED_BYTES, Split
+from tilewright.targets.aie.model.layer import RESERVED_BYTES, Split, Streamed
 from tilewright.targets.aie.model.region import Region
 from tilewright.targets.aie.placement import Block, Floor, Placement, Spot, Wire, place
+from tilewright.targets.aie.placement.annealing import Load, annealed
 from tilewright.targets.aie.placement.footprint import footprint
 from tilewright.targets.aie.placement.greedy import packed
+from tilewright.targets.aie.placement.problem import COLUMN_COST
 from tilewright.targets.aie.routing.fusion import PROGRAM_SHARE
 from tilewright.targets.aie.routing.hop import Stream
 from tilewright.targets.aie.routing.wiring import Wiring
@@ -112,6 +115,10 @@ def _plan(
     if (placement := place(floor, nodes if provable else nodes // 25)) is None:
         return None
 
+    if wiring.parts.is_line_buffered and nodes:
+        spots = annealed(floor, placement.spots, _loads(wiring, homes, len(blocks)), device.switch)
+        placement = replace(placement, spots=spots, cost=floor.cost(spots) / COLUMN_COST)
+
     # Cost does not depend on the column, so the design moves over the columns that reach the logic.
     west = min(spot.column for spot in placement.spots)
     east = max(spot.column + block.width for spot, block in zip(placement.spots, blocks, strict=True))
@@ -189,6 +196,23 @@ def _wires(wiring: Wiring, homes: Mapping[str, tuple[int, Spot]]) -> Iterator[Wi
                 sources.setdefault(homes[sink.node][0], {}).update(dict.fromkeys(found))
         for target, blocks in sources.items():
             yield from (Wire(source, target) for source in list(blocks)[:_WIRES_PER_OPERAND])
+
+
+def _loads(wiring: Wiring, homes: Mapping[str, tuple[int, Spot]], blocks: int) -> list[list[Load]]:
+    """For each block, its streams from and to the memory tiles and the host."""
+    up = Counter(each.name for each in wiring.kernels() for x in each.inputs if isinstance(x, Streamed))
+    leaving = [stream for value in wiring.parts.results for stream in wiring.written[value]]
+    for key, route in wiring.routes.items():
+        below = [(w, r) for w, r in route.direct if not w.source or w in wiring.fifos.get(key, ())]
+        leaving += [*(w for w, _ in below), *(port.stream for x in route.buffers for port in x.writers)]
+        arriving = [*(r for _, r in below), *(port.stream for x in route.buffers for port in x.readers)]
+        up.update(stream.sinks[len(stream.sinks) // 2].node for stream in arriving if stream.sinks)
+    down = Counter(stream.source.node for stream in leaving if stream.source)
+    found: list[list[Load]] = [[] for _ in range(blocks)]
+    for name in up | down:
+        block, within = homes[name]
+        found[block].append(Load(within.column, up[name], down[name]))
+    return found
 
 
 def _middle(spots: list[Spot]) -> Spot:

@@ -16,7 +16,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.counting import ceil_div
-from tilewright.targets.aie.placement.annealing import annealed
 from tilewright.targets.aie.placement.greedy import (
     Spots,
     greedy_above,
@@ -37,9 +36,6 @@ from tilewright.targets.aie.placement.problem import (
 
 DEFAULT_NODES = 400_000
 _NEVER = 1 << 20
-_FEW_BLOCKS = 40
-"""Up to so many, the beam does as well as annealing."""
-_MOVES_PER_BLOCK = 400
 _BEAM_SHARE = 20
 _WIDEST_BEAM = 200
 _BEAM_BRANCHES = 6
@@ -64,8 +60,6 @@ def place(floor: Floor, nodes: int = DEFAULT_NODES) -> Placement | None:
     if search.best > search.root:
         if start := search.spots or packed(floor):
             search.offer(improved(floor, start, rounds=max(1, min(4, nodes // (500 * len(start))))))
-        if search.spots and len(floor.blocks) > _FEW_BLOCKS and nodes:
-            search.offer(annealed(floor, search.spots, _MOVES_PER_BLOCK * len(floor.blocks)))
         bound = search.exhaust(nodes)
     else:
         bound = search.best

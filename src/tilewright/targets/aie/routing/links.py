@@ -71,7 +71,7 @@ def unwalkable(pattern: AccessPattern, streams: int, transfers: int) -> Signatur
 
 
 def forecast(
-    w: Signature, r: Signature, itemsize: int, device: Device, *, whole: bool, is_joined: bool
+    w: Signature, r: Signature, itemsize: int, device: Device, *, whole: bool, is_joined: bool, retiles: bool
 ) -> LinkCost[Numbers]:
     """The likely answers for writers and readers whose fields are arrays that broadcast against each other.
 
@@ -82,6 +82,8 @@ def forecast(
     )
     direct = direct & ((w.transfers == 1) | (not whole)) & (not is_joined)
     in_step = (w.span == r.span) & (w.span > 0) & (not whole)
+    same_blocks = in_step & (w.elements == r.elements) & (w.width == r.width) & (w.streams * r.streams == 1)
+    direct = direct | (retiles & same_blocks & (np.gcd(w.trips, r.trips) % r.transfers == 0))
     chunks = np.where(in_step, np.gcd(np.gcd(w.transfers, r.transfers), np.gcd(w.trips, r.trips)), 1)
     writers = np.ceil(r.rows / w.rows) * np.ceil(r.width / w.width)
     held = np.maximum(r.rows * r.width, writers * w.rows * w.width) / chunks * itemsize

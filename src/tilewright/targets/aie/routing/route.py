@@ -10,6 +10,7 @@ from math import gcd, lcm, prod
 
 from tilewright.counting import ceil_div, round_up
 from tilewright.hardware.aie.devices import WORD_BYTES, Device
+from tilewright.hardware.aie.tiling import Tiling
 from tilewright.ir import Builder, Node, Shape, ops
 from tilewright.targets.aie.model.access import AccessPattern, Box, Unreachable
 from tilewright.targets.aie.model.layer import BUFFER_GRAIN
@@ -17,6 +18,7 @@ from tilewright.targets.aie.model.replay import Replay
 from tilewright.targets.aie.model.views import beneath, is_alias
 from tilewright.targets.aie.partition.layers import Source
 from tilewright.targets.aie.routing.hop import Buffer, End, Overfull, Stream, hop, in_one_shape
+from tilewright.targets.aie.routing.retiling import retiling
 
 _SLAB_COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48)
 
@@ -25,6 +27,8 @@ _SLAB_COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48)
 class Route:
     hops: tuple[tuple[Buffer, ...], ...] = ()
     direct: tuple[tuple[Stream, Stream], ...] = ()
+    retiled: Mapping[Stream, Tiling] = field(default_factory=dict)
+    """The readers of direct links whose own DMA changes the order."""
 
     @property
     def buffers(self) -> list[Buffer]:
@@ -39,7 +43,7 @@ class Route:
         ]
 
     def then(self, other: "Route") -> "Route":
-        return Route(self.hops + other.hops, self.direct + other.direct)
+        return Route(self.hops + other.hops, self.direct + other.direct, {**self.retiled, **other.retiled})
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,8 @@ class Router:
     """The cycles per call that no added stream should exceed."""
     funnels: bool = False
     """Whether a Concat's parts are joined a few at a time, with a hop for each group."""
+    retiles: bool = False
+    """Whether to spare the streams of a hop where a tile's DMA can do as much. It rules out shared memory."""
 
     def route(self, source: Source, readers: Sequence[Stream], *, whole: bool, delays: int = 0) -> Route:
         """With `whole`, the route can take in a whole call before its readers start. Each of `delays` adds
@@ -114,7 +120,14 @@ class Router:
         direct = tuple((w, r) for w, r in pairs if w and (r.is_elastic or w.firings == r.firings))
         if len(direct) == len(readers) and not (whole and direct[0][0].firings > 1):
             return Route(direct=direct)
-        return Route((tuple(hop(writers, readers, 8 * value.dtype.itemsize, self.device, whole=whole)),))
+        bits = 8 * value.dtype.itemsize
+        if self.retiles and not whole and len(writers) == len(readers) == 1 and writers[0].stream.source:
+            (writer, written), (reader, read) = *writers, *readers
+            if reader.transfers == reader.firings > 0 and (
+                tiling := retiling(written, read, reader.transfers, bits, self.device)
+            ):
+                return Route(direct=((writer, reader),), retiled={reader: tiling})
+        return Route((tuple(hop(writers, readers, bits, self.device, whole=whole)),))
 
     def _relayed(
         self, source: Source, writers: Sequence[End], readers: Sequence[End], *, whole: bool, delays: int = 0

@@ -82,7 +82,7 @@ class Wiring:
             return replayed(source.value, readers)
         if source.on_host and self.parts.layers[layer].is_line_buffered:
             return gathered(source.value, readers)
-        router = Router(self.device, self.written, self.slowest_layer)
+        router = Router(self.device, self.written, self.slowest_layer, retiles=self.parts.is_line_buffered)
         return router.route(source, readers, whole=self.parts.holds_calls(layer), delays=delays)
 
 

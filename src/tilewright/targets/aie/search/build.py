@@ -44,6 +44,8 @@ def grouped(space: Space, wiring: Wiring, decisions: Decisions) -> Grouped:
     groups = shared_tiles(wiring, limit, pinned) if decisions.sharing else [[n] for n in range(len(splits))]
     if (tiles := sum(splits[group[0]].tiles for group in groups)) > space.budget:
         raise DoesNotFit(f"it needs {tiles} tiles")
+    if wiring.parts.is_line_buffered:
+        _add_fifos(wiring)
     return Grouped(wiring, groups, pinned)
 
 
@@ -51,7 +53,6 @@ def placed(space: Space, unplaced: Grouped, floorplan: Floorplan, decisions: Dec
     """Raises DoesNotFit."""
     wiring, groups, _ = unplaced
     if wiring.parts.is_line_buffered:
-        _add_fifos(wiring)
         figures = flow_estimate(wiring, tile_interval(wiring, groups))
     else:
         figures = estimate(wiring, groups, in_memory(wiring, floorplan.tiles))

@@ -264,7 +264,9 @@ class Chooser:
         r = Signature(*np.array([self._signature(layer, operand, n) for n in ours.tolist()]).T[:, None, :])
         itemsize, is_joined = source.value.dtype.itemsize, bool(source.parts)
         whole = self.parts.holds_calls(layer) or is_joined
-        hops, chunks = link = forecast(w, r, itemsize, device, whole=whole, is_joined=is_joined)
+        hops, chunks = link = forecast(
+            w, r, itemsize, device, whole=whole, is_joined=is_joined, retiles=self.parts.is_line_buffered
+        )
         for (written, read), answer in self._answers.get(self._link_key(layer), {}).items():
             asked = (theirs == written)[:, None] & (ours == read)
             hops[asked], chunks[asked] = answer

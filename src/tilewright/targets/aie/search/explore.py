@@ -10,6 +10,7 @@ from typing import NamedTuple, get_args
 from tilewright.errors import Problem, Refusal
 from tilewright.hardware.aie import rules
 from tilewright.hardware.aie.devices import Device
+from tilewright.hardware.aie.mapping.routing import PATIENCE
 from tilewright.ir import Graph, Node
 from tilewright.options import Goal, Options
 from tilewright.targets.aie.allocation.design import Design, DoesNotFit
@@ -56,6 +57,9 @@ rule, only the last."""
 _ROUTER_ROUNDS = 4
 """How often splits are chosen again because a link is dearer than its forecast."""
 _ROUTER_PATIENCE = 300
+_MANY_LAYERS = 20
+_RETREAT = 0.05
+"""By how much more the interval grows with each large design that breaks a rule."""
 
 Timer = Callable[[Design], Estimate]
 _Designs = Callable[["Search"], Iterable[Design]]
@@ -132,6 +136,11 @@ class Search:
         self._most_crowding = usual_crowding(space.parts)
 
     @property
+    def _is_large(self) -> bool:
+        """Whether a design takes seconds to place and to check, so that few can be tried."""
+        return self.space.line_buffered and len(self.space.parts.layers) > _MANY_LAYERS
+
+    @property
     def has_tiles_enough(self) -> bool:
         return self.chooser.least_tiles(math.inf, sharing=True) <= self.space.budget
 
@@ -151,8 +160,12 @@ class Search:
         """Best first. The rules are checked last, since that takes longest."""
         built: list[_Built] = []
         fruitless = rejected = 0
+        patience = PATIENCE if self._is_large else _ROUTER_PATIENCE
         while (pending or built) and not self.obstacles:
-            enough = len(built) >= self._effort.designs or fruitless > 3 * self._effort.designs
+            enough = (
+                len(built) >= (1 if self._is_large else self._effort.designs)
+                or fruitless > 3 * self._effort.designs
+            )
             if pending and not (built and (enough or built[0].merit <= pending[0].promise)):
                 outcome = self._try(pending.pop(0), goal)
                 if isinstance(outcome, _Built):
@@ -163,9 +176,7 @@ class Search:
                     pending = pending[3:-1] + pending[-1:]
                 continue
             best = built.pop(0)
-            if not (
-                problems := rules.check(best.design.netlist, self.space.device, patience=_ROUTER_PATIENCE)
-            ):
+            if not (problems := rules.check(best.design.netlist, self.space.device, patience=patience)):
                 yield best.design
                 continue
             self.failures.append(problems)
@@ -173,6 +184,9 @@ class Search:
                 built, pending = [], pending[-1:]
             elif relief := self._uncrowded(best):
                 pending, fruitless = [relief, *pending], 0
+            if self._is_large:
+                least = best.trial.limit * (1 + _RETREAT * (rejected - 1))
+                pending = [each for each in pending if each.limit >= least]
 
     def _uncrowded(self, rejected: _Built) -> Trial | None:
         """Streams are what most often fails to fit. They are spread over more columns, and then cut."""

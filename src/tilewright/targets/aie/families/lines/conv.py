@@ -1,7 +1,7 @@
 """Line-buffered convolutions, and dense layers as convolutions with one tap.
 
 Copies take a strip of columns each, chains a range of output channels, and the tiles of a chain a range of
-input channels. Weights stay in the tile if they fit, or else a memory tile sends them for each band.
+input channels. Weights stay in the tile if they fit, or else are streamed past each band.
 """
 
 from collections.abc import Hashable, Iterator, Sequence
@@ -56,6 +56,7 @@ _UNROLLED_STEPS = 18
 _CHUNK_BYTES = 2048
 """Of an input buffer that need not hold a row."""
 _LEAST_STREAMED_BYTES = 24 << 10
+_MEMORY_TILE_SHARE = 1 / 8
 _FULL_BAND = 48
 """The pixels that must share a streamed weight, for its stream to keep near the multiplier's pace."""
 
@@ -156,7 +157,8 @@ class LineConvolution(Layer):
             "lines: loads beyond the multiplies": max(0, a - multiplies, b - multiplies),
             f"lines: {form} loads": (a + b) / 16,
             "lines: shuffles": (unaligned + windows * (across.stride - 1) * 2) / 4,
-            f"lines: {form} {self._epilogue.kind}": vectors * self._epilogue.size,
+            f"lines: {form} epilogues": vectors * self._epilogue.size / 2,
+            f"lines: {self._epilogue.kind}": vectors * self._epilogue.size / 2,
             f"lines: {form} blocks": 2 if form == "flat" else 2 * LOOP_CYCLES,
             "lines: cascade reads": (split.length > 1) * 2 * vectors,
         }
@@ -208,6 +210,12 @@ class LineConvolution(Layer):
         strip = Span(copy * frame.columns, frame.columns)
         written = Write(self._results.pattern(strip, Span(chain * width, width), frame.band))
         return Kernel("line_conv", parameters | self._epilogue.parameters, (*arguments, written))
+
+    @property
+    def _is_huge(self) -> bool:
+        """Whether its weights may stay in DDR, since they would take too much of the memory tiles."""
+        device = self.device
+        return self._weights.type.nbytes > _MEMORY_TILE_SHARE * device.memory_tiles * device.memory_tile_bytes
 
     def _tiles(self, grid: _Grid) -> int:
         return grid.chains * len(grid.shares)
@@ -288,7 +296,7 @@ class LineConvolution(Layer):
                 held = 2 if is_streamed else width // planes
                 fullest = max(fixed[n] + held * blocks[n] + 2 * made * is_last[n] for n in ends)
                 streamed = is_streamed * max(blocks.values()) * (width // planes)
-                if fullest <= room and streamed <= self.device.memory_tile_bytes:
+                if fullest <= room and (streamed <= self.device.memory_tile_bytes or self._is_huge):
                     return self._split(grid, frame, chunk, planes, made, fullest, streamed)
         return None
 

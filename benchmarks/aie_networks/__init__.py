@@ -1,0 +1,1 @@
+"""Large networks on the AI Engines, from DDR to DDR."""
