@@ -47,7 +47,7 @@ def options_for(seed: int, family: str | None) -> tuple[str, dict[str, Any]]:
     if scheme == "float":
         casts = [{}, {}, {"auto_cast": "none"}, {"auto_cast": "all"}]
         casts += [{"auto_cast_type": name} for name in ("fp16", "tf32") if TARGETS[target] == "neuron"]
-        casts += [{"auto_cast_type": "fp8_e4m3"}] * (target != "vek280")
+        casts += [{"auto_cast": "all", "auto_cast_type": "fp8_e4m3"}] * (target != "vek280")
         options |= draw.choice([*casts, *({"calibrate": True, **widths} for widths in CALIBRATED)])
     return scheme, options
 

@@ -26,7 +26,7 @@ def classifier(classes, head=lambda m, y: y):
 
 def measured(model, data=X, **given):
     """Each side's metrics by name, with that side's outputs. The last call is partly padding."""
-    artifact = tilewright.compile(model, target="trn2", batch=64, auto_cast_type="fp8_e4m3")
+    artifact = tilewright.compile(model, target="trn1", batch=64, auto_cast_type="fp8_e4m3")
     metrics = tilewright.check(artifact, model, data, **given).metrics
     outputs = {"source": run_onnxruntime(model, {"x": X})["y"], "emitted": tilewright.load(artifact)(X)}
     return [

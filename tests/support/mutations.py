@@ -15,7 +15,7 @@ PRECISIONS = {
     "bf16": {},
     "fp16": {"auto_cast_type": "fp16"},
     "tf32": {"auto_cast_type": "tf32"},
-    "fp8": {"auto_cast_type": "fp8_e4m3"},
+    "fp8": {"auto_cast": "all", "auto_cast_type": "fp8_e4m3"},
     "int8": {"calibrate": DATA},
     "int16x8": {"calibrate": DATA, "quantize": "int16x8"},
     "int16": {"calibrate": DATA, "quantize": "int16"},

@@ -1,5 +1,6 @@
 """Casts a float graph to narrower types. Sums stay in FP32, masks survive, and FP8 operands are scaled."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
@@ -19,6 +20,10 @@ MATRIX_OPS = (ops.MatMul, ops.ExpertMatMul, ops.Conv, ops.Attention)
 _NEEDS_EVERY_BIT = (Fn.FLOOR, Fn.CEIL, Fn.ROUND, Fn.REM, Fn.SIN, Fn.COS)
 _FP8_HEADROOM = 2.0
 """Calibrated FP8 scales leave room for larger values than were seen, which costs a float no precision."""
+_LEAST_FP8_SIDE = 2048
+_LEAST_FP8_PRODUCTS = 1 << 35
+_LEAST_FP8_WEIGHTS = 1 << 25
+"""From where FP8 beat BF16 in modelled MLPs on trn2, of 1 to 2,048 rows and 1,024 to 16,384 features."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,6 +68,15 @@ def choose(graph: Graph, dtype: DType, native: tuple[DType, ...], everything: bo
         elif everything and node.inputs and node not in fragile and (wide or not floats):
             types[node] = other
     return types
+
+
+def repays_scaling(node: Node) -> bool:
+    """Whether FP8 at twice the rate saves this layer more time than scaling its activations takes."""
+    *window, width = node.inputs[1].shape[-2:] if isinstance(node.op, ops.MatMul) else node.inputs[1].shape
+    depth = math.prod(window)
+    is_large = depth * width * (node.type.size // max(width, 1)) >= _LEAST_FP8_PRODUCTS
+    is_large = is_large or depth * width >= _LEAST_FP8_WEIGHTS
+    return is_large and min(depth, width) >= _LEAST_FP8_SIDE and depth * width >= 4 * _LEAST_FP8_SIDE**2
 
 
 def suits_mx(node: Node) -> bool:

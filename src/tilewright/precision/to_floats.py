@@ -45,6 +45,11 @@ def to_floats(source: Graph, options: Options, capabilities: Capabilities, calls
     choices = {t: autocast.choose(graph, t, capabilities.floats, everything) for t in levels[:-1]}
     if mx_bits := MX_WEIGHT_BITS.get(options.auto_cast_type) if fp8 else None:
         choices[dtype] = choices[DType.BF16] | {x: dtype for x in graph.nodes if autocast.suits_mx(x)}
+    small = []
+    if fp8 and capabilities.fp8_scaling_is_slow and not (everything or mx_bits):
+        small = [x for x, t in choices[dtype].items() if t is dtype and not autocast.repays_scaling(x)]
+        kept = {x: t for x, t in choices[dtype].items() if t is dtype and autocast.repays_scaling(x)}
+        choices[dtype] = choices[DType.BF16] | kept
     raw = preprocessing.cancelling(graph)
     cast = [node for node in choices.get(dtype, ()) if node not in raw]
     seen = observe(graph, divided(calls, source)[0]) if calls and fp8 and not mx_bits else {}
@@ -64,6 +69,7 @@ def to_floats(source: Graph, options: Options, capabilities: Capabilities, calls
 
     notes = [_announcement(dtype, everything, bool(calls), options)] if cast else []
     notes += _narrowed(graph, options)
+    notes += _too_small_for_fp8(small)
     notes += _kept_wide([node for node in choices.get(dtype, ()) if node in raw])
     if fp8 and not capabilities.fp8_is_faster:
         notes.append(f"On {options.target} FP8 halves the weights' size, but multiplies no faster than BF16.")
@@ -105,6 +111,12 @@ def _narrowed(graph: Graph, options: Options) -> list[str]:
     if not count:
         return ["No product has enough weights for --quantize-weights to change it."]
     return [f"The weights of {count} products are rounded to {options.quantize_weights}."]
+
+
+def _too_small_for_fp8(nodes: list[Node]) -> list[str]:
+    names = listed((node.layer for node in nodes), NAMED_LAYERS)
+    advice = "--auto-cast all casts them too"
+    return [f"In BF16, since FP8 would be slower at their size ({advice}): {names}."] if nodes else []
 
 
 def _kept_wide(nodes: list[Node]) -> list[str]:

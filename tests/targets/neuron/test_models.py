@@ -7,6 +7,7 @@ import tilewright
 from benchmarks import neuron_networks as networks
 from support.neuron import graph_for, normal
 from support.random_graphs import SCHEMES, random_case
+from tilewright.ir import Builder, DType, Graph, Node, Parameter, TensorType
 from tilewright.targets.neuron import lowering
 from tilewright.targets.neuron.graph import bands, parallel, samples
 from tilewright.targets.neuron.settings import Cut, Structure
@@ -131,7 +132,7 @@ def test_mamba_block(target):
         {"auto_cast": "all", "enable_mixed_precision_accumulation": False},
         {"auto_cast_type": "fp16"},
         {"auto_cast_type": "tf32", "target": "trn1"},
-        {"auto_cast_type": "fp8_e4m3"},
+        {"auto_cast": "all", "auto_cast_type": "fp8_e4m3"},
         {"auto_cast_type": "fp8_e4m3", "target": "inf2"},
         {"tensor_parallel": 4, "auto_cast": "none"},
         {"tensor_parallel": 2, "logical_nc_config": 1},
@@ -142,6 +143,20 @@ def test_mamba_block(target):
 def test_encoder(options, model_type):
     graph = networks.encoder(80, 256)
     assert_keeps_contract(graph, sample(graph), **{"target": "trn2", "model_type": model_type, **options})
+
+
+def test_fp8_is_left_out_where_it_would_be_slower():
+    def compiled(rows):
+        kind = TensorType((4096, 4096), DType.F32)
+        b, weights = Builder("dense"), Node(Parameter("weights", kind), (), kind, "dense")
+        x = b.input("x", (rows, 4096), DType.F32)
+        graph = Graph("dense", {"x": x}, {"y": b.matmul(x, weights)})
+        return tilewright.compile(graph, target="trn2", model_type="generic", auto_cast_type="fp8_e4m3")
+
+    small, large = compiled(8), compiled(2048)
+    assert "double_row" in large.program.sources["kernels.py"]
+    assert "float8" not in small.program.sources["kernels.py"]
+    assert any("FP8 would be slower" in note for note in small.program.summary.notes)
 
 
 def sample(graph):

@@ -29,6 +29,7 @@ def capabilities(options: Options) -> "Capabilities":
         integers=False,
         floats=floats + (DType.F8E4M3FN,) * has(Capability.OCP_FP8),
         fp8_is_faster=has(Capability.DOUBLE_ROW),
+        fp8_scaling_is_slow=has(Capability.DOUBLE_ROW),
         microscaling=has(Capability.MICROSCALING),
         widens_weights=True,
     )
