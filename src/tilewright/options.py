@@ -17,7 +17,7 @@ Goal: TypeAlias = Literal["throughput", "latency", "tiles"]
 Io: TypeAlias = Literal["ddr", "stream"]
 ModelType: TypeAlias = Literal["auto", "generic", "transformer", "unet-inference"]
 Task: TypeAlias = Literal["text-generation"]
-WeightType: TypeAlias = Literal["int8", "fp8", "int4"]
+WeightType: TypeAlias = Literal["int8", "fp8", "int4", "mxfp8", "mxfp4"]
 
 TARGETS: Mapping[str, Family] = {
     "vek280": "aie",

@@ -20,10 +20,9 @@ MATRIX_OPS = (ops.MatMul, ops.ExpertMatMul, ops.Conv, ops.Attention)
 _NEEDS_EVERY_BIT = (Fn.FLOOR, Fn.CEIL, Fn.ROUND, Fn.REM, Fn.SIN, Fn.COS)
 _FP8_HEADROOM = 2.0
 """Calibrated FP8 scales leave room for larger values than were seen, which costs a float no precision."""
-_LEAST_FP8_SIDE = 2048
-_LEAST_FP8_PRODUCTS = 1 << 35
-_LEAST_FP8_WEIGHTS = 1 << 25
-"""From where FP8 beat BF16 in modelled MLPs on trn2, of 1 to 2,048 rows and 1,024 to 16,384 features."""
+_LEAST_FP8_SIDE = 4096
+_LEAST_FP8_ROWS = 2048
+"""From here on FP8 always beat BF16 in modelled MLPs on trn2, of 1 to 2,048 rows and 1,024 to 16,384 features."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,10 +72,7 @@ def choose(graph: Graph, dtype: DType, native: tuple[DType, ...], everything: bo
 def repays_scaling(node: Node) -> bool:
     """Whether FP8 at twice the rate saves this layer more time than scaling its activations takes."""
     *window, width = node.inputs[1].shape[-2:] if isinstance(node.op, ops.MatMul) else node.inputs[1].shape
-    depth = math.prod(window)
-    is_large = depth * width * (node.type.size // max(width, 1)) >= _LEAST_FP8_PRODUCTS
-    is_large = is_large or depth * width >= _LEAST_FP8_WEIGHTS
-    return is_large and min(depth, width) >= _LEAST_FP8_SIDE and depth * width >= 4 * _LEAST_FP8_SIDE**2
+    return min(math.prod(window), width) >= _LEAST_FP8_SIDE and node.type.size >= _LEAST_FP8_ROWS * width
 
 
 def suits_mx(node: Node) -> bool:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from tilewright.errors import Problems
+from tilewright.errors import Problems, Refusal
 from tilewright.ir import Builder, DType, Graph, Node, ops
 from tilewright.options import Options, flag
 from tilewright.passes.rewrite import rebuild, with_operands
@@ -20,6 +20,7 @@ def assign(
     source: Graph, options: Options, capabilities: Capabilities, calibration: Calls | None = None
 ) -> Assignment:
     """The graph in the target's arithmetic. Ports keep their types, and nodes the names of what they hold."""
+    options = _with_mx_weights_cast(options, capabilities)
     quantized = any(_quantizes_activations(node) for node in source.nodes)
     casts = bool(options.auto_cast or options.auto_cast_type or options.quantize_weights)
     _check(options, capabilities, quantized, casts, bool(calibration))
@@ -34,6 +35,22 @@ def assign(
         result = to_floats(rebuild(source, _with_float_weights), options, capabilities, calibration)
     # Last, since the integer lowering would cancel the steps that round.
     return replace(result, graph=roundings.without_foreign_types(result.graph, capabilities.floats))
+
+
+def _with_mx_weights_cast(options: Options, capabilities: Capabilities) -> Options:
+    """MX weights multiply only MX activations, so to ask for them is to ask for that cast."""
+    kind = options.quantize_weights
+    if kind != "mxfp8" and kind != "mxfp4":
+        return options
+    if not capabilities.microscaling:
+        raise Refusal(
+            f"{options.target} has no {kind}", "Target trn3, or use fp8 or int4.", "--quantize-weights"
+        )
+    if options.auto_cast == "none" or options.auto_cast_type not in (None, "bf16", kind):
+        raise Refusal(
+            f"{kind} casts the activations too", "Leave the auto-cast flags out.", "--quantize-weights"
+        )
+    return replace(options, auto_cast_type=kind, quantize_weights=None)
 
 
 def _check(

@@ -115,8 +115,8 @@ def _narrowed(graph: Graph, options: Options) -> list[str]:
 
 def _too_small_for_fp8(nodes: list[Node]) -> list[str]:
     names = listed((node.layer for node in nodes), NAMED_LAYERS)
-    advice = "--auto-cast all casts them too"
-    return [f"In BF16, since FP8 would be slower at their size ({advice}): {names}."] if nodes else []
+    advice = "--auto-cast all casts them too, and --quantize-weights fp8 their weights alone"
+    return [f"In BF16, as FP8 would be slower at their size: {names}. {advice}."] if nodes else []
 
 
 def _kept_wide(nodes: list[Node]) -> list[str]:

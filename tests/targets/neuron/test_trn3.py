@@ -33,11 +33,13 @@ def test_ranks_keep_the_groups_whole():
     assert_matches(build, normal(8, 256), setups=[{"target": "trn3", "tensor_parallel": 2}])
 
 
-@pytest.mark.parametrize(("kind", "least_db"), [("mxfp8", 26), ("mxfp4", 16)])
-def test_auto_cast_to_mx(kind, least_db, tmp_path):
+@pytest.mark.parametrize(
+    ("option", "kind", "least_db"), [("auto_cast_type", "mxfp8", 26), ("quantize_weights", "mxfp4", 16)]
+)
+def test_auto_cast_to_mx(option, kind, least_db, tmp_path):
     weights = normal(1024, 256)
     graph, data = graph_for(lambda b, x: b.matmul(x, b.constant(weights, DType.F32)), normal(16, 1024))
-    tilewright.compile(graph, target="trn3", auto_cast_type=kind).save(tmp_path / "mx.twx")
+    tilewright.compile(graph, target="trn3", **{option: kind}).save(tmp_path / "mx.twx")
     model, exact = tilewright.load(tmp_path / "mx.twx"), data["x0"] @ weights
     noise = np.asarray(model(data["x0"])) - exact
     assert least_db < 10 * np.log10((exact**2).sum() / (noise**2).sum()) < least_db + 6

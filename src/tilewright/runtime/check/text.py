@@ -107,11 +107,11 @@ def _features(artifact: Artifact, facts: Generation) -> TensorType:
 
 def _promise(artifact: Artifact) -> Promise:
     options = artifact.options
-    if options.quantize_weights:
+    if options.quantize_weights or options.auto_cast_type == "mxfp4":
         return Promise.SIMILAR
     if options.auto_cast == "none":
         return Promise.FP32
     # A rounding error may tip a router's choice of experts.
     if any(isinstance(node.op, ops.TopK) for node in artifact.program.graph.nodes):
         return Promise.SIMILAR
-    return Promise.FP8 if options.auto_cast_type == "fp8_e4m3" else Promise.HALF
+    return Promise.FP8 if options.auto_cast_type in ("fp8_e4m3", "mxfp8") else Promise.HALF

@@ -56,7 +56,7 @@ def with_vector_ops(graph: Graph) -> Graph:
     def translate(b: Builder, node: Node, operands: tuple[Node, ...]) -> Node:
         if isinstance(node.op, AllReduce) and _is_few_rows(node):
             return b.apply(FoldedAllReduce(node.op.ranks, node.op.axis), *operands).named(node.name)
-        if not isinstance(node.op, ops.MatMul) or not _is_few_rows_by_weights(node):
+        if type(node.op) is not ops.MatMul or not _is_few_rows_by_weights(node):
             return with_operands(b, node, operands)
         heights = _head_before(node.inputs[0]) or PARTITIONS, _head_after(graph, node) or PARTITIONS
         x, weights = operands

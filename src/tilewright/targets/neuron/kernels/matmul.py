@@ -34,6 +34,8 @@ from tilewright.targets.neuron.writer.tiles import Cut, Tile
 
 _PANEL_SHARE = 0.75
 """Of SBUF, for the operands. The rest is for the epilogue."""
+_DEEP_BYTES = 8192
+"""Of the contracted axis. Beyond it, two copies of full-size panels no longer fit."""
 _MOST_VARIANTS = 4
 _LEAST_POSITIONS = 32
 _FP8 = (DType.F8E4M3, DType.F8E4M3FN, DType.F8E5M2)
@@ -198,8 +200,9 @@ def _tilings(k: KernelBuilder, sides: tuple[_Side, _Side], splits: bool) -> list
     choices: list[int | None] = [next(iter(by_positions), None), *by_channels]
     if policy is not Split.CHEAPER:
         choices = [choices[-1 if policy is Split.CHANNELS else 0]]
-    found = []
-    for divided, widest in product(choices, (BANK, BANK // 2)):
+    found, in_parts = [], []
+    is_deep = depth * max(side.dtype.itemsize for side in sides) > _DEEP_BYTES
+    for divided, widest in product(choices, (BANK, BANK // 2, *[BANK // 4] * is_deep)):
         moving = sides[1].kept.size
         wide = even_step(moving, widest, halves=divided == 1)
         if sides[1].dtype in _FP8 or sides[1].is_channels:
@@ -213,17 +216,22 @@ def _tilings(k: KernelBuilder, sides: tuple[_Side, _Side], splits: bool) -> list
                 min(n * tile, side.kept.size) for n, tile, side in zip(taken, tiles, sides, strict=True)
             )
             tiling = _Tiling(tiles, (first, second), outer, divided, depth)
-            if _panel_bytes(sides, tiling) <= room:
+            if _panel_bytes(sides, tiling, is_deep) <= room:
                 found.append(tiling)
-        if not found:
-            per_tile = 2 * sum(tile * side.dtype.itemsize for tile, side in zip(tiles, sides, strict=True))
-            return [_Tiling(tiles, tiles, 1, divided, int(room / 4 / per_tile) * 2 * PARTITIONS)]
-        if not k.settings.block:
-            return found[:1]
+        per_tile = 2 * sum(tile * side.dtype.itemsize for tile, side in zip(tiles, sides, strict=True))
+        in_parts.append(_Tiling(tiles, tiles, 1, divided, _part_depth(depth, int(room / 4 / per_tile))))
+    if not (found and k.settings.block):
+        return (found or in_parts)[:1]
     best: dict[object, _Tiling] = {}
     for tiling in sorted(found, key=lambda tiling: _estimate_ns(k, sides, tiling)):
         best.setdefault((tiling.blocks, tiling.divided), tiling)
     return list(best.values())[:_MOST_VARIANTS]
+
+
+def _part_depth(depth: int, most: int) -> int:
+    """At most so many pairs of tiles. Equal parts are each loaded by one DMA."""
+    steps = [pairs * 2 * PARTITIONS for pairs in range(most, most // 4, -1)]
+    return next((step for step in steps if depth % step == 0), most * 2 * PARTITIONS)
 
 
 def _block_sizes(k: KernelBuilder, tiles: int, halved: bool) -> list[int]:
@@ -239,9 +247,12 @@ def _turns(sides: tuple[_Side, _Side], tiling: _Tiling, place: int) -> int:
     )
 
 
-def _panel_bytes(sides: tuple[_Side, _Side], tiling: _Tiling) -> int:
+def _panel_bytes(sides: tuple[_Side, _Side], tiling: _Tiling, is_deep: bool) -> int:
+    """Each has a second copy, which the next turn fills. A deep outer one is better large than doubled."""
     return ceil_div(tiling.depth, PARTITIONS) * sum(
-        tiling.blocks[place] * side.dtype.itemsize * min(_turns(sides, tiling, place), 2)
+        tiling.blocks[place]
+        * side.dtype.itemsize
+        * min(_turns(sides, tiling, place), 1 if is_deep and place == tiling.outer else 2)
         for place, side in enumerate(sides)
     )
 
