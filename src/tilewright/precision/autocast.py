@@ -22,7 +22,7 @@ _FP8_HEADROOM = 2.0
 """Calibrated FP8 scales leave room for larger values than were seen, which costs a float no precision."""
 _LEAST_FP8_SIDE = 4096
 _LEAST_FP8_ROWS = 2048
-"""From here on FP8 always beat BF16 in modelled MLPs on trn2, of 1 to 2,048 rows and 1,024 to 16,384 features."""
+"""From here on FP8 beat BF16 in modelled MLPs on trn2. With 512 rows, or 2,048 features, it often lost."""
 
 
 @dataclass(frozen=True, kw_only=True)
