@@ -115,6 +115,19 @@ class Maker:
             return self.activation(self.b.map(self.pick((Fn.ADD, Fn.ADD, Fn.MUL)), x, self.input(*x.shape)))
         return self.b.map(Fn.GELU, x)
 
+    def sum_of_codes(self) -> Node:
+        shape = 1, 2, self.pick((8, 16, 56)), self.pick((16, 32, 64))
+        grid, multiplier = (
+            Quantization((1.0,), (0,), *DType.I8.bounds),
+            self.pick((1 << 14, 1 << 14, 1 << 20)),
+        )
+        op = ops.integer.Requantize(DType.I8, grid, 15, low=self.pick((0, -128)), high=127)
+        terms = [
+            (self.input(*shape, dtype=DType.I8), self.b.constant(multiplier, DType.I32))
+            for _ in range(self.pick((1, 2)))
+        ]
+        return self.b.apply(op, self.b.constant(1, DType.I32), *(x for term in terms for x in term))
+
     def function(self, fn: Fn) -> Node:
         x = self.rows(512)
         return self.b.map(fn, x) if fn in _UNARY else self.b.map(fn, x, self.input(*x.shape))
@@ -189,6 +202,8 @@ def layers(device: Device, seed: int = 0) -> Iterator[Layer]:
     yield from _layers_of(
         _graph(made(Maker(seed + 8, DType.BF16, 0.5), wide_conv=8)), device, line_buffered=True
     )
+    maker = Maker(seed + 9)
+    yield from _layers_of(_graph([maker.sum_of_codes() for _ in range(16)]), device, line_buffered=True)
     maker = Maker(seed + 6)
     exact = [maker.rounding(fn) for fn in (Fn.DIV, Fn.SQRT, Fn.POW)]
     yield from _first_claims([*made(maker, quantizer=10, conversion=5, view=16), *exact], device)

@@ -27,8 +27,9 @@ def conv(x, width, size=3, stride=1, *, name="conv", pad=None, dilation=1, group
     return requantize(b, [(sums, rng.integers(30, 90, width))], shift=shift, zero_point=-7)
 
 
-def add(x, y):
-    return requantize(Builder("add"), [(x, 3), (y, 5)], shift=3, zero_point=-7)
+def add(x, y, scale=0, zero_point=-7):
+    terms = [(x, 3 << scale), (y, 5 << scale)]
+    return requantize(Builder("add"), terms, shift=3 + scale, offset=11, zero_point=zero_point)
 
 
 def image(*shape):
@@ -43,8 +44,8 @@ def netlist_of(program):
 def test_a_residual_network(target):
     b = Builder("pool")
     x = b.pool(Reduction.MAX, conv(image(2, 52, 44, 3), 24, 7, 2), (3, 3), strides=(2, 2), pads=[(1, 1)] * 2)
-    x = add(x, conv(conv(x, 24, groups=24), 24, dilation=2))
-    x = add(conv(x, 36, 1, 2), conv(x, 36, 3, 2))
+    x = add(x, conv(conv(x, 24, groups=24), 24, dilation=2), scale=20)
+    x = add(conv(x, 36, 1, 2), conv(x, 36, 3, 2), zero_point=0)
     program = assert_exact(graph_of(x), target, optimize="tiles", optlevel=1)
     assert any(buffer.buffers > 2 for buffer in netlist_of(program).shared_buffers)
 

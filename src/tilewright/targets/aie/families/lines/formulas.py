@@ -9,10 +9,19 @@ from tilewright.counting import divisors, round_up
 from tilewright.hardware.aie.devices import Device
 from tilewright.targets.aie.families.common.blocks import LANES, Block, BlockLayer, BlockSplit, Needs, Tables
 from tilewright.targets.aie.families.common.formula import Formula, Step
-from tilewright.targets.aie.families.lines.raster import LineSplit, Raster, Span, planes_of, segment_of
+from tilewright.targets.aie.families.lines.raster import (
+    PIXEL_GRAIN,
+    LineSplit,
+    Raster,
+    Span,
+    planes_of,
+    segment_of,
+)
 from tilewright.targets.aie.model.access import AccessPattern
 from tilewright.targets.aie.model.layer import CHANNEL_GRAIN, Kernel, Read, Split, TemplateArgument, Write
 
+_GRAIN = PIXEL_GRAIN * CHANNEL_GRAIN
+"""The elements of a run of pixels in one plane."""
 _MOST_CHAINS = 8
 _MOST_TILES = 16
 _BUFFER_BYTES = 4096
@@ -107,7 +116,7 @@ class LineMap(BlockLayer):
         """`row` counts a tile's elements of a row. A firing takes a row, a part of one, or a few."""
         rows = raster.rows if raster else self.shape[0]
         widest = max(x.dtype.itemsize for x in (*self.inputs, self.output))
-        sizes = [n * LANES for n in divisors(row // LANES)] if raster else [row * n for n in divisors(rows)]
+        sizes = [n * _GRAIN for n in divisors(row // _GRAIN)] if raster else [row * n for n in divisors(rows)]
         elements = (
             row if is_multicast else max(n for n in sizes if n == sizes[0] or n * widest <= _BUFFER_BYTES)
         )

@@ -13,6 +13,7 @@ from tilewright.targets.aie.families.lines.conv import LineConvolution
 from tilewright.targets.aie.families.lines.formulas import LineMap, keeps_order
 from tilewright.targets.aie.families.lines.pool import LinePooling
 from tilewright.targets.aie.families.lines.raster import Raster, segment_of, segments_of
+from tilewright.targets.aie.families.lines.sums import LineSum, is_sum_of_codes
 from tilewright.targets.aie.families.lines.upsample import upsampling
 from tilewright.targets.aie.model.layer import CHANNEL_GRAIN, Layer
 
@@ -36,8 +37,7 @@ def claim(node: Node, graph: Graph, device: Device) -> Layer | None:
         case ops.Broadcast():
             layer = upsampling(node, graph, device)
         case _:
-            found = Formula.starting_with(node, graph)
-            layer = LineMap(found, device) if found and keeps_order(found) else None
+            layer = _elementwise(node, graph, device)
     fits = layer and any(split.memory <= device.tile_bytes for split in layer.splits(device.tiles))
     return layer if fits else None
 
@@ -74,6 +74,12 @@ def _dense(node: Node, graph: Graph, device: Device) -> Layer | None:
     tokens = Raster.of_tokens(x.shape)
     image = Image(1, Axis(tokens.rows, tokens.rows), Axis(tokens.width, tokens.width))
     return LineConvolution(segments_of(x), image, mmul, Epilogue.after(node, graph, mmul.tag), device)
+
+
+def _elementwise(node: Node, graph: Graph, device: Device) -> Layer | None:
+    if (found := Formula.starting_with(node, graph)) is None or not keeps_order(found):
+        return None
+    return (LineSum if is_sum_of_codes(found) else LineMap)(found, device)
 
 
 def _pooling(node: Node, op: ops.Pool, device: Device) -> Layer | None:
