@@ -52,7 +52,10 @@ class LineSum(LineMap):
         return {
             "sum: start": START_CYCLES,
             "sum: terms": vectors * len(self.inputs),
-            "sum: 64-bit terms": vectors * 4 * len(self.inputs) * (parameters["Sum"] == TypeName("acc64")),
+            "sum: 64-bit terms": vectors
+            * 4
+            * len(self.inputs) ** 2
+            * (parameters["Sum"] == TypeName("acc64")),
             "sum: results": vectors,
             "sum: clamps": vectors * 3 * bool(parameters["kConfined"]),
         }
