@@ -30,6 +30,7 @@ from tilewright.extras import import_extra
 from tilewright.files import StrPath, open_file, write_file
 from tilewright.generation import DECODE
 from tilewright.ir import Array, DType, Graph, Parameter, loops, ops, serialize, to_text
+from tilewright.ir.ops.recurrent import Recurrent
 from tilewright.ir.parameter import share_sources
 from tilewright.options import (
     AutoCast,
@@ -43,6 +44,7 @@ from tilewright.options import (
     WeightType,
 )
 from tilewright.passes.batching import rows_per_call
+from tilewright.passes.cells import with_whole_cells
 from tilewright.passes.loops import without_idle_slots, without_short_loops
 from tilewright.passes.products import split_products
 from tilewright.passes.repeats import find_repeats
@@ -58,6 +60,10 @@ CALIBRATION_SAMPLES = 4096
 REFERENCE_BYTES = 16 << 20
 PROBE_OPERATIONS = 2e10
 """About a second of float64 arithmetic on one core."""
+_MOST_UNROLLED_STEPS = 24
+"""At about 11 tiles a step, more would not fit the array."""
+_MOST_CELL_BYTES = 36 << 10
+"""Of a looped cell's weights and one sample's input. Tables, padding and stack fill the rest of a tile."""
 _STAGES = ("1-imported", "2-canonical", "3-precision", "4-planned")
 
 
@@ -224,7 +230,7 @@ def read_source(
         if may_loop and _keeps_loops(imported, options, calibrate is not None):
             graph = find_repeats(without_short_loops(imported))
         else:
-            graph = loops.unrolled(imported)
+            graph = loops.unrolled(_with_looped_cells(imported, options, calibrate is not None))
         canonical = name_every_node(without_idle_slots(passes.canonicalize(graph)))
     source = Source(imported, canonical, rows_per_call(imported), None)
     return source if calibrate is None else _with_calibration(source, calibrate)
@@ -303,6 +309,23 @@ def _keeps_loops(graph: Graph, options: Options, is_calibrated: bool) -> bool:
     """Each block of a quantized model has scales of its own, and on the AI Engines, tiles of its own."""
     is_quantized = any(isinstance(node.op, ops.Quantize | ops.Dequantize) for node in graph.nodes)
     return options.family == "neuron" and not is_calibrated and not is_quantized
+
+
+def _with_looped_cells(graph: Graph, options: Options, is_calibrated: bool) -> Graph:
+    """One kernel for an LSTM or a GRU in int8, unless its steps may have tiles and scales of their own."""
+    steps = max((loop.count for loop in graph.bodies.values()), default=0)
+    is_wanted = options.io == "stream" or options.copies or options.has_budget or steps > _MOST_UNROLLED_STEPS
+    is_chosen = options.auto_cast or options.auto_cast_type or options.min_sqnr or options.directives
+    is_int8 = is_calibrated and options.quantize in (None, "int8") and not is_chosen
+    if not (steps and is_wanted and is_int8 and options.family == "aie"):
+        return graph
+    fused = with_whole_cells(without_idle_slots(passes.canonicalize(graph)))
+    cells = [node for node in fused.nodes if isinstance(node.op, Recurrent)]
+    sizes = [
+        sum(x.type.size for x in node.inputs[1:]) + node.inputs[0].type.size // node.shape[0]
+        for node in cells
+    ]
+    return fused if cells and max(sizes) <= _MOST_CELL_BYTES else graph
 
 
 def with_new_weights(

@@ -9,7 +9,7 @@ import msgspec
 from tilewright import records
 from tilewright.ir import ops
 from tilewright.ir.graph import Constant, Graph, Input, Node, Op
-from tilewright.ir.ops import integer, microscaling, state_space
+from tilewright.ir.ops import integer, microscaling, recurrent, state_space
 from tilewright.ir.parameter import Parameter, is_absent
 from tilewright.ir.types import Array, TensorType
 
@@ -29,6 +29,8 @@ OPS: Mapping[str, type[Op]] = {
     "Pool": ops.Pool,
     "Scan": ops.Scan,
     "SelectiveScan": state_space.SelectiveScan,
+    "Recurrent": recurrent.Recurrent,
+    "IntegerRecurrent": recurrent.IntegerRecurrent,
     "Softmax": ops.Softmax,
     "Normalize": ops.Normalize,
     "Attention": ops.Attention,

@@ -11,6 +11,7 @@ import numpy as np
 
 from tilewright.ir import Graph, Node, in_order, interpreter, loops, ops
 from tilewright.ir.ops import integer
+from tilewright.ir.ops.recurrent import IntegerRecurrent, Recurrent
 from tilewright.ir.ops.state_space import SelectiveScan
 
 _ARITHMETIC_ACROSS_AXES = (ops.MatMul, ops.Reduce, ops.Scan, ops.Composite)
@@ -162,6 +163,8 @@ def _result_axis(node: Node, position: int, axis: int) -> int | None:
             untouched = from_end != (-1, -2, None)[position]
         case ops.Attention():
             untouched = from_end < -2 or (position, from_end) in ((0, -2), (2, -1), (3, -2))
+        case Recurrent() | IntegerRecurrent():
+            return 0 if position == axis == 0 else None
         case ops.Conv() | ops.Pool():
             untouched = position == axis == 0
         case ops.Reduce(axes=axes) | ops.Normalize(axes=axes):

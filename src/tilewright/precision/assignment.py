@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 from tilewright.errors import listed
 from tilewright.ir import DType, Graph, Node, ops
 from tilewright.ir.loss import Loss
+from tilewright.ir.ops.recurrent import Recurrent
 from tilewright.ir.ops.state_space import SelectiveScan
+from tilewright.passes.rewrite import expand, rewrite
 from tilewright.precision import autocast
 from tilewright.precision.analysis import masks
 from tilewright.precision.capabilities import Capabilities
@@ -39,6 +41,8 @@ class Assignment:
 def lower_codes(graph: Graph, float_types: Mapping[Node, DType], capabilities: Capabilities) -> Assignment:
     narrow = capabilities.narrow_activations
     casting = autocast.Casting(native=capabilities.floats, types=float_types, narrow_results=narrow)
+    if any(isinstance(node.op, Recurrent) for node in graph.nodes):
+        graph = rewrite(graph, [expand(Recurrent)])
     graph = autocast.cast(graph, casting)
     if not capabilities.integers:
         return Assignment(float_codes.lower(graph))

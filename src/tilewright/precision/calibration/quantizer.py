@@ -8,9 +8,11 @@ import numpy as np
 
 from tilewright.ir import Array, Builder, DType, Graph, Node, Op, Quantization, ops
 from tilewright.ir.ops import Fn
+from tilewright.ir.ops.recurrent import Recurrent
 from tilewright.passes.rewrite import Rewriter, expand, rebuild, rewrite, rule, with_operands
 from tilewright.precision.analysis import masks, weights
 from tilewright.precision.analysis.scores import Scores
+from tilewright.precision.calibration import cells
 from tilewright.precision.calibration.features import Features
 from tilewright.precision.calibration.grids import Grids, Scheme
 from tilewright.precision.calibration.ranges import Observed
@@ -156,6 +158,8 @@ class _Quantizer:
         op, (first, *others) = node.op, node.inputs
         if isinstance(op, ops.Elementwise):
             return self._elementwise(b, node, op.fn)
+        if isinstance(op, Recurrent):
+            return self._recurrent(b, node)
         if isinstance(op, ops.Concat):
             operands = [self._unrounded(x) for x in node.inputs]
         elif prepare.selects(node):
@@ -170,6 +174,19 @@ class _Quantizer:
             return None
         self._sums.add(node)
         return b.apply(op, *operands)
+
+    def _recurrent(self, b: Builder, node: Node) -> Node | None:
+        """In a wider scheme than int8, it stays in floats."""
+        is_narrow = (
+            self._schemes[node.layer] is Scheme.INT8 and self._grids[node.inputs[0]].dtype.itemsize == 1
+        )
+        if not (
+            codes := cells.in_codes(b, node, self._codes(node.inputs[0]).inputs[0]) if is_narrow else None
+        ):
+            return None
+        self._origins[node] = node
+        self._rounded[node] = b.dequantize(codes.named(node.name), node.dtype)
+        return self._rounded[node]
 
     def _selection(self, b: Builder, node: Node) -> Node:
         op = node.op

@@ -5,9 +5,10 @@ import pytest
 
 from tests.support.aie import assert_exact, dense, graph_of, lower, random_values, requantize
 from tilewright import Refusal
-from tilewright.ir import Builder, DType, Quantization, Rounding, ops
+from tilewright.ir import Builder, DType, Quantization, Rounding, interpreter, ops
 from tilewright.ir.ops import Reduction
-from tilewright.ir.ops.integer import Lookup, Product
+from tilewright.ir.ops.integer import Lookup, Product, Requantize
+from tilewright.targets.aie.families.network.scaling import with_short_factors
 
 
 def set_network(rng, batch):
@@ -58,3 +59,32 @@ def test_what_cannot_be_copied_is_refused(build, options, words):
     x = dense(np.random.default_rng(2), b.input("x", (4, 3, 8), DType.I8), 8)
     with pytest.raises(Refusal, match=words):
         lower(graph_of(*build(b, x)), **options)
+
+
+@pytest.mark.parametrize(("scale", "is_shortened"), [(0.03, True), (0.25, False)])
+def test_short_factors_keep_the_contract_and_leave_powers_of_two_exact(scale, is_shortened):
+    rng, b = np.random.default_rng(3), Builder("dense")
+    x = b.input("x", (500, 24), DType.I8)
+    sums = b.apply(ops.MatMul(DType.I32), x, b.constant(random_values(rng, DType.I8, (24, 16))))
+    op = Requantize(DType.I8, Quantization.of(DType.I8, scale, -5), 39, -128, 127, -5)
+    multipliers = b.constant(rng.integers(2**30, 2**31, 16), DType.I32)
+    graph = graph_of(b.apply(op, b.constant(0, DType.I32), sums, multipliers))
+    shorter, inputs = with_short_factors(graph), {"x": random_values(rng, DType.I8, x.shape)}
+    assert (shorter is not graph) == is_shortened
+    before, after = (interpreter.run(each, inputs)["y0"].astype(int) for each in (graph, shorter))
+    assert {-128, 127} <= set(before.ravel())
+    assert np.abs(before - after).max() <= 1
+    assert np.mean(before == after) >= 0.99
+
+
+def test_a_sum_of_squares_stays_in_codes():
+    b = Builder("score")
+    x = b.input("x", (4, 10), DType.I16)
+    values = b.dequantize(b.cast(x, DType.I16, Quantization.of(DType.I16, 0.003, 7)))
+    graph = graph_of(b.reduce(Reduction.MEAN, b.mul(values, values), [1]))
+    inputs = {"x": random_values(np.random.default_rng(4), DType.I16, x.shape)}
+    in_codes = lower(graph, copies=1).graph
+    assert sum(node.dtype.is_float for node in in_codes.nodes) == 1
+    np.testing.assert_allclose(
+        *(interpreter.run(each, inputs)["y0"] for each in (graph, in_codes)), rtol=1e-6
+    )

@@ -10,6 +10,7 @@ from tilewright.targets.aie.families.lines import layer as lines
 from tilewright.targets.aie.families.matmul import layer as matmul
 from tilewright.targets.aie.families.norm import layer as norm
 from tilewright.targets.aie.families.pool import layer as pool
+from tilewright.targets.aie.families.recurrent import layer as recurrent
 from tilewright.targets.aie.families.reduction import layer as reduction
 from tilewright.targets.aie.families.scan import layer as scan
 from tilewright.targets.aie.families.softmax import layer as softmax
@@ -25,6 +26,7 @@ FAMILIES: tuple[Family, ...] = (
     matmul,
     norm,
     pool,
+    recurrent,
     reduction,
     scan,
     softmax,

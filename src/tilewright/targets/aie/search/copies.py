@@ -19,6 +19,7 @@ from tilewright.targets.aie.families.network.distances import with_integer_dista
 from tilewright.targets.aie.families.network.layer import Stage, reads, stored
 from tilewright.targets.aie.families.network.layout import lay_out
 from tilewright.targets.aie.families.network.matrices import Unsuited
+from tilewright.targets.aie.families.network.scaling import with_short_factors
 from tilewright.targets.aie.model.layer import Split
 from tilewright.targets.aie.model.region import Region, region_of, tile_budget
 from tilewright.targets.aie.partition.layers import Partition
@@ -34,7 +35,7 @@ class WholeNetwork:
     """Raises Unsuited if the graph cannot be one."""
 
     def __init__(self, graph: Graph, device: Device) -> None:
-        self.graph, self._device = with_integer_distances(graph), device
+        self.graph, self._device = with_short_factors(with_integer_distances(graph)), device
         self.batch = rows_per_call(graph) or 1
         network = lay_out(self.graph, self.batch)
         self.before, self._kept = network.before, stored(network)

@@ -30,6 +30,8 @@ from tilewright.targets.aie.model.layer import C_TYPES
 _LANES = BLOCK_ROWS * PANEL
 _HELD_REGISTERS = 4
 """Of the 12 vector registers, how many may hold one operand of a product from pass to pass."""
+_TABLE_SHARE = 3
+"""One block of weights in so many. Biases and multipliers take the rest of that bank's time."""
 _TOGETHER = 2
 """Blocks of rows that share each load of weights. Two keep the multiplier busy."""
 
@@ -84,7 +86,7 @@ class _Writer:
             nest.do(f"aie::set_rounding({ROUNDING_MODES[next(iter(self._roundings))].text});", STEP)
         size = result.dtype.itemsize
         for row, name in zip(self._rows, self._as(self._made(result), result.dtype), strict=True):
-            nest.do(f"aie::store_v({self._at(result, 'panel', row)}, {name});", ROWS, store=size, data=size)
+            nest.do(f"aie::store_v({self._at(result, 'panel', row)}, {name});", ROWS, data=size)
 
     def _modes(self, matrix: Matrix) -> list[Rounding]:
         inner = [x for x in matrix.operands if x not in self._memory.arrays]
@@ -182,17 +184,26 @@ class _Writer:
 
     def _from_right(self, term: Term) -> Iterator[tuple[list[str], list[str]]]:
         firsts, blocks = _band(term.weights, term.used, PANEL)
-        start, depth, size = self._memory.weights.add(blocks), blocks.shape[1], blocks[0, 0].nbytes
+        depth, size, memory = blocks.shape[1], blocks[0, 0].nbytes, self._memory
         first, kind = self.nest.entry(firsts, "panel"), C_TYPES[DType.of(blocks.dtype)]
         held_bytes = depth * len(self._rows) * _LANES * term.matrix.dtype.itemsize
         data_level, weight_level = (_level_for(count) for count in (held_bytes, depth * size))
-
-        for k in range(depth):
-            text = f"tw::net::constant<{kind}, 64>({start} + panel * {depth * size} + {k * size})"
-            yield (
-                [self._load(term.matrix, _plus(first, k), x, level=data_level) for x in self._rows],
-                [self.nest.let("w", text, weight_level, weights=size / _LANES)] * len(self._rows),
-            )
+        # Weights that meet one block of rows are bound by their bank, so the table's bank takes a share.
+        moved = depth // _TABLE_SHARE * (self.nest.rows == BLOCK_ROWS)
+        places: dict[int, tuple[Pool, str]] = {}
+        for pool, steps in (
+            (memory.table, range(0, moved * _TABLE_SHARE, _TABLE_SHARE)),
+            (memory.weights, range(depth)),
+        ):
+            own = [k for k in steps if k not in places]
+            start, pitch = pool.add(blocks[:, own]), size // pool.dtype.itemsize
+            places |= {
+                k: (pool, f"{start} + panel * {len(own) * pitch} + {n * pitch}") for n, k in enumerate(own)
+            }
+        for k, (pool, place) in sorted(places.items()):
+            data = [self._load(term.matrix, _plus(first, k), x, level=data_level) for x in self._rows]
+            text, loads = f"tw::net::constant<{kind}, 64>({place})", {pool.name: size / _LANES}
+            yield data, [self.nest.let("w", text, weight_level, **loads)] * len(self._rows)
 
     def _from_left(self, term: Term) -> Iterator[tuple[list[str], list[str]]]:
         each_sample = np.eye(self._memory.samples, dtype=np.bool_)
@@ -246,6 +257,8 @@ class _Writer:
                 zeros = self._constant(np.array([[zero_point]]), dtype)
                 names = self._each("v", "aie::sub({}, {})", names, zeros, move=1)
             factors.append(names)
+        if all(value.dtype.itemsize == 1 for value in values):
+            return self._each("s", "aie::mul<acc32>({}, {})", *factors, multiply=1)
         return self._each("s", "aie::mul<acc64>({}, {})", *factors, multiply=2)
 
     def _requantize(
@@ -259,18 +272,24 @@ class _Writer:
             raise Unsuited(f"{self._result.node.layer} gives 32-bit codes with a zero point")
         # A 32-bit accumulator cannot be shifted on its way to 32-bit lanes.
         if is_shift and values[0].is_sum and (work.itemsize < 4 or values[0].dtype is DType.I64):
-            return self._confined(op, values[0].names, work, cost=1)
-        sums = None
+            return self._confined(op, values[0].names, work, cost=work.itemsize)
+        multipliers = list(map(self._read, terms[1::2]))
+        reach = float(np.abs(offset.astype(np.float64)).max()) * 2**op.offset_shift
+        reach += sum(_largest(x.dtype) * _largest(m.dtype) for x, m in zip(values, multipliers, strict=True))
+        is_narrow = reach < 2**31 and work.itemsize < 4
+        tag, sums = "acc32" if is_narrow else "acc64", None
         if offset.any():
-            form = f"tw::net::Wide({{}}, {self._scalar(op.offset_shift)})"
-            sums = self._each("s", form, self._constant(offset, DType.I32), move=2)
-        for value, multiplier in zip(values, map(self._read, terms[1::2]), strict=True):
+            shift = f", {self._scalar(op.offset_shift)}" if not is_narrow else ""
+            starts = self._constant(offset.astype(np.int64) << op.offset_shift * is_narrow, DType.I32)
+            sums = self._each("s", f"aie::accum<{tag}, 32>({{}}{shift})", starts, move=2)
+        for value, multiplier in zip(values, multipliers, strict=True):
             factors = self._narrowed(value, op) if value.dtype is DType.I64 else self._factor(value)
-            cycles = 4 if min(value.dtype.itemsize, multiplier.dtype.itemsize) >= 4 else 2
-            form = "aie::mul<acc64>({}, {})" if sums is None else "tw::lanes::mac({}, {}, {})"
-            sums = self._each("s", form, *filter(None, [sums]), factors, multiplier.names, multiply=cycles)
+            halves = [1 + (x.dtype.itemsize > 2) for x in (value, multiplier)]
+            cost = {"multiply": (2 - is_narrow) * halves[0] * halves[1], "move": 6 * (sum(halves) - 2)}
+            form = f"aie::mul<{tag}>({{}}, {{}})" if sums is None else "tw::lanes::mac({}, {}, {})"
+            sums = self._each("s", form, *filter(None, [sums]), factors, multiplier.names, **cost)
         assert sums
-        return self._confined(op, sums, work, cost=2)
+        return self._confined(op, sums, work, cost=work.itemsize if is_narrow else 2)
 
     def _scalar(self, value: int) -> str:
         return self.nest.let("shift", self._memory.table.word(value))
@@ -296,6 +315,10 @@ class _Writer:
                 bounds = self._constant(np.array([[value]]), work)
                 names = self._each("v", f"aie::{function}({{}}, {{}})", names, bounds, move=1)
         return _Value(names, op.dtype, held_as=work)
+
+
+def _largest(dtype: DType) -> int:
+    return max(map(abs, dtype.bounds))
 
 
 def _plus(text: str, number: int) -> str:

@@ -12,13 +12,23 @@ from tilewright.targets.aie.families.common.blocks import Block, Tables
 from tilewright.targets.aie.families.common.rows import RowLayer
 from tilewright.targets.aie.families.network.blocks import Memory, nest_of, stride
 from tilewright.targets.aie.families.network.layout import ROW_GRAIN, Network
-from tilewright.targets.aie.families.network.matrices import PANEL, AlongRows, Map, Matrix, Unsuited, Window
+from tilewright.targets.aie.families.network.matrices import (
+    PANEL,
+    AlongRows,
+    AlongTime,
+    Map,
+    Matrix,
+    Unsuited,
+    Window,
+)
 from tilewright.targets.aie.families.network.routine import Pool
 from tilewright.targets.aie.families.norm import layer as norm
+from tilewright.targets.aie.families.recurrent.layer import Recurrence
 from tilewright.targets.aie.families.softmax import layer as softmax
 from tilewright.targets.aie.model.access import AccessPattern, Loop
 from tilewright.targets.aie.model.layer import (
     ALIGNMENT,
+    BUFFER_GRAIN,
     C_TYPES,
     Argument,
     Constant,
@@ -51,7 +61,7 @@ def stored(network: Network) -> list[Matrix]:
         if isinstance(matrix.source, Map)
         for each in matrix.source.operands
         if isinstance(each, Window) and (each.first_panel, each.matrix.panels) == (0, matrix.panels)
-        if readers[each.matrix] == 1 and not isinstance(each.matrix.source, AlongRows | None)
+        if readers[each.matrix] == 1 and not isinstance(each.matrix.source, AlongRows | AlongTime | None)
     }
     kept = [matrix for matrix in network.matrices if matrix not in fused]
     if wide := next((matrix for matrix in kept if matrix.dtype is DType.I64), None):
@@ -130,9 +140,14 @@ class Stage(Layer):
         return Kernel("network", {**body.structs, "run": Routine(pointers, tuple(body.lines))}, arguments)
 
     def _bytes(self, matrix: Matrix) -> int:
+        if matrix.is_sequence:
+            return round_up(self.samples * matrix.node.type.size // matrix.node.shape[0], BUFFER_GRAIN)
         return matrix.panels * stride(matrix, self.samples) * matrix.dtype.itemsize
 
     def _pattern(self, matrix: Matrix, copies: int, copy: int) -> AccessPattern:
+        if matrix.is_sequence:
+            whole = copies, matrix.node.type.size // copies
+            return AccessPattern(whole, (copy, 0), (Loop(1, 1, self._bytes(matrix)),))
         rows = self.samples * matrix.rows
         shape = copies, rows, matrix.node.type.size // (copies * rows)
         down = Loop(1, 1, stride(matrix, self.samples) // PANEL)
@@ -147,6 +162,8 @@ class Stage(Layer):
                 body.scratch.append(Scratch(self._memory.arrays[matrix], matrix.dtype, elements))
             if isinstance(matrix.source, AlongRows):
                 lines = self._along_rows(matrix, matrix.source, body)
+            elif isinstance(matrix.source, AlongTime):
+                lines = self._along_time(matrix, matrix.source, body)
             else:
                 nest = nest_of(matrix, self._memory)
                 lines = nest.lines()
@@ -166,18 +183,8 @@ class Stage(Layer):
         no_words = Constant("words", DType.I32, 0, Pool("words", DType.I32).array)
         no_formula = Tables(TypeName("void"), (no_words, None, Firing()), Write(unused))
         kernel = layer.block_kernel(block, unused, no_formula)
-        arguments = []
-        for item in kernel.arguments:
-            if isinstance(item, Constant):
-                pool = memory.weights if item.name == "copies" else memory.table
-                arguments.append(f"reinterpret_cast<const {C_TYPES[item.dtype]}*>({pool.add(item.pack())})")
-                continue
-            if not isinstance(item, Scratch):
-                name, dtype = ("x", source.matrix.dtype) if isinstance(item, Read) else ("y", matrix.dtype)
-                item = Scratch(name, dtype, block.rows * width)
-            body.scratch.append(Scratch(f"{stem}_{item.name}", item.dtype, item.elements))
-            arguments.append(body.scratch[-1].name)
-        body.structs[stem.title()] = kernel.parameters
+        body.scratch.append(Scratch(f"{stem}_x", source.matrix.dtype, block.rows * width))
+        call = self._call(kernel, stem, f"{stem}_x", Scratch("y", matrix.dtype, block.rows * width), body)
         body.cycles += sum(layer.block_work(block).values()) + _COPY_CYCLES * block.rows * width / 16
         body.code_bytes += _ROW_KERNEL_BYTES
 
@@ -194,6 +201,34 @@ class Stage(Layer):
                 copy("to_rows", x, panels, panel(x, first), f"{stem}_x + {n * width}")
                 for n, first in enumerate(source.first_panels)
             ),
-            f"tw::{kernel.function}<{stem.title()}>({', '.join(arguments)});",
+            call,
             copy("to_panels", matrix, matrix.panels, f"{stem}_y", panel(matrix, 0)),
         ]
+
+    def _along_time(self, matrix: Matrix, source: AlongTime, body: _Body) -> list[str]:
+        memory, stem, layer = self._memory, f"cell{len(body.structs)}", Recurrence(matrix.node, self.device)
+        split, rows = layer.split(1, self.samples), memory.rows(matrix)
+        body.cycles += sum(layer.work(split).values())
+        body.code_bytes += split.code
+        result = Scratch("y", matrix.dtype, rows * layer.width)
+        sizes = f"{rows}, {matrix.panels}, {memory.stride(matrix)}, {layer.width}"
+        return [
+            self._call(layer.kernel(split, 0, 0, 0), stem, memory.arrays[source.matrix], result, body),
+            f"tw::net::to_panels<{sizes}>({stem}_y, {memory.arrays[matrix]});",
+        ]
+
+    def _call(self, kernel: Kernel, stem: str, operand: str, result: Scratch, body: _Body) -> str:
+        """Another family's kernel, whose constants and arrays join the routine's."""
+        arguments = []
+        for item in kernel.arguments:
+            if isinstance(item, Constant):
+                pool = self._memory.weights if item.name in ("weights", "copies") else self._memory.table
+                arguments.append(f"reinterpret_cast<const {C_TYPES[item.dtype]}*>({pool.add(item.pack())})")
+            elif isinstance(item, Read):
+                arguments.append(operand)
+            else:
+                array = item if isinstance(item, Scratch) else result
+                body.scratch.append(Scratch(f"{stem}_{array.name}", array.dtype, array.elements))
+                arguments.append(body.scratch[-1].name)
+        body.structs[stem.title()] = kernel.parameters
+        return f"tw::{kernel.function}<{stem.title()}>({', '.join(arguments)});"

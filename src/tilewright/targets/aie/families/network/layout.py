@@ -14,11 +14,13 @@ import numpy as np
 from tilewright.counting import ceil_div, round_up
 from tilewright.ir import Array, DType, Graph, Node, op_name, ops
 from tilewright.ir.ops import Reduction, integer
+from tilewright.ir.ops.recurrent import IntegerRecurrent
 from tilewright.ir.parameter import values_of
 from tilewright.targets.aie.families.network.matrices import (
     BLOCK_ROWS,
     PANEL,
     AlongRows,
+    AlongTime,
     Linear,
     Map,
     Matrix,
@@ -136,6 +138,12 @@ class _Layout:
                 return self._map(node, [first])
             case integer.ByteNormalize() | integer.IntegerSoftmax():
                 return self._along_rows(node)
+            case IntegerRecurrent() if first not in self._cells and len(self._graph.users[first]) == 1:
+                _require(node.shape[0] == self._batch, node, "works on rows that are not samples")
+                sequence = Matrix(first, 1, ceil_div(self._size(first), PANEL), is_sequence=True)
+                self._matrices.append(sequence)
+                result = Matrix(node, 1, round_up(node.shape[1], ROW_GRAIN) // PANEL, AlongTime(sequence))
+                return self._new(result, self._plain(node, node.shape[1]))
         raise Unsuited(f"{node.layer} has {op_name(op)}, which needs a kernel of its own")
 
     def _size(self, node: Node) -> int:

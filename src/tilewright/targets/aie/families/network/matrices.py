@@ -1,4 +1,4 @@
-"""A network as matrices in a tile's memory, each made from earlier ones in one of four ways.
+"""A network as matrices in a tile's memory, each made from earlier ones in one of five ways.
 
 All shapes are those of one sample. Several samples lie below one another, as further rows.
 """
@@ -22,10 +22,12 @@ class Matrix:
     """What it holds, or holds a rearranged copy of."""
     rows: int
     panels: int
-    source: "Linear | Pairs | Map | AlongRows | None" = None
+    source: "Linear | Pairs | Map | AlongRows | AlongTime | None" = None
     """None if it comes from a port."""
     is_right_operand: bool = False
     """Then it is read 8 rows at a time."""
+    is_sequence: bool = False
+    """Whether it is a port that a recurrent layer reads, which lies as it arrives and not in panels."""
     is_plain: bool = False
     """Whether it holds `node` in row-major order, so that it can be a port."""
 
@@ -42,7 +44,7 @@ class Matrix:
                 return [left, right]
             case Map(operands):
                 return [each.matrix for each in operands if isinstance(each, Window)]
-            case AlongRows(matrix):
+            case AlongRows(matrix) | AlongTime(matrix):
                 return [matrix]
         return []
 
@@ -101,3 +103,10 @@ class AlongRows:
 
     matrix: Matrix
     first_panels: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class AlongTime:
+    """A recurrent layer."""
+
+    matrix: Matrix

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "norm.h"
+#include "recurrent.h"
 #include "softmax.h"
 
 namespace tw::net {

@@ -8,17 +8,20 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tilewright.counting import round_up
-from tilewright.hardware.aie.timing.constants import UNROLLED_TRIPS
 from tilewright.ir import Array, DType
-from tilewright.targets.aie.model.layer import ALIGNMENT, LOOP_CYCLES, START_CYCLES
+from tilewright.targets.aie.model.layer import ALIGNMENT, START_CYCLES
 from tilewright.targets.aie.model.text import indented
 
 STEP, PANELS, ROWS = range(3)
 """The levels of a nest, from the outside."""
 INSTRUCTION_BYTES = 5
 """As the timing model counts them."""
-_PIPELINED_COPIES = 3
-"""A long loop is in the program for its start, its steady state and its end."""
+_PIPELINED_COPIES = 2
+"""A long pass is in the program once more, in pieces before and after its loop."""
+_FILL_CYCLES = 25
+"""A load, two multiplies, a shift and a store, end to end."""
+_LONGEST_PASS, _LONGEST_UNROLLED = 320, 160
+"""In instructions. With these, a network of ten layers fits the 16 KB of a tile."""
 _SLOTS = ("multiply", "move", "store")
 _BANKS = ("weights", "table", "data")
 
@@ -98,16 +101,32 @@ class Nest:
 
     def lines(self) -> list[str]:
         outer, middle, inner = self._lines
-        if self.rows > self.row_step:
+        directives = {True: " chess_unroll_loop(*)", False: " chess_prepare_for_pipelining"}
+        if self._trips > 1:
             head = f"for (unsigned row = 0; row < {self.rows}; row += {self.row_step})"
-            inner = [f"{head} chess_prepare_for_pipelining {{", *indented(inner), "}"]
+            inner = [f"{head}{directives[self._unrolls_rows]} {{", *indented(inner), "}"]
         head = f"for (unsigned panel = 0; panel < {self.panels}; ++panel)"
-        head += " chess_prepare_for_pipelining" * (self.rows == self.row_step)
+        head += directives[self._unrolls_panels] * self._unrolls_rows
         return [*outer, f"{head} {{", *indented([*middle, *inner]), "}"]
 
     @property
     def _trips(self) -> int:
         return self.rows // self.row_step
+
+    @property
+    def _panel_size(self) -> float:
+        """In instructions, with the rows unrolled."""
+        return self._work[PANELS].total() + self._trips * self._work[ROWS].total()
+
+    @property
+    def _unrolls_rows(self) -> bool:
+        """A loop fills and drains each time that it runs, so a nest is one loop if its code allows."""
+        return self._trips == 1 or self._panel_size <= _LONGEST_PASS
+
+    @property
+    def _unrolls_panels(self) -> bool:
+        is_short = self.panels <= _PIPELINED_COPIES or self.panels * self._panel_size <= _LONGEST_UNROLLED
+        return self._unrolls_rows and is_short
 
     @property
     def cycles(self) -> float:
@@ -116,13 +135,13 @@ class Nest:
         for work, times in zip(self._work, (1, self.panels, self.panels * self._trips), strict=True):
             total.update({name: count * times for name, count in work.items()})
         busiest = max(sum(total[bank] for bank in _BANKS) / 2, *(total[name] for name in (*_SLOTS, *_BANKS)))
-        return busiest + START_CYCLES + LOOP_CYCLES * self.panels * (self._trips > UNROLLED_TRIPS)
+        runs = 0 if self._unrolls_panels else 1 if self._unrolls_rows else self.panels
+        return busiest + START_CYCLES + _FILL_CYCLES * runs
 
     @property
     def code_bytes(self) -> float:
-        outer, middle, inner = (sum(work.values()) for work in self._work)
-        if self._trips > UNROLLED_TRIPS:
-            inner *= _PIPELINED_COPIES
-        elif self.panels > UNROLLED_TRIPS:
-            middle, inner = _PIPELINED_COPIES * middle, _PIPELINED_COPIES * inner
-        return INSTRUCTION_BYTES * (outer + middle + inner)
+        outer, middle, inner = (work.total() for work in self._work)
+        if not self._unrolls_rows:
+            return INSTRUCTION_BYTES * (outer + middle + _PIPELINED_COPIES * inner)
+        copies = self.panels if self._unrolls_panels else _PIPELINED_COPIES
+        return INSTRUCTION_BYTES * (outer + copies * self._panel_size)

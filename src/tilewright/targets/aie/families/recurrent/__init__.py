@@ -1,0 +1,1 @@
+"""An LSTM or a GRU as one looped kernel."""

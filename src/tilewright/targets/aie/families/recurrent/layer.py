@@ -1,0 +1,112 @@
+"""A whole recurrent layer on one tile, in copies that share the batch."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from tilewright.counting import round_up
+from tilewright.hardware.aie.devices import Device
+from tilewright.ir import Array, DType, Graph, Node
+from tilewright.ir.ops.recurrent import Cell, IntegerRecurrent
+from tilewright.ir.parameter import values_of
+from tilewright.targets.aie.families.common.formula import Table
+from tilewright.targets.aie.model.access import AccessPattern, Box
+from tilewright.targets.aie.model.layer import (
+    BUFFER_GRAIN,
+    Constant,
+    Kernel,
+    Layer,
+    Read,
+    Scratch,
+    Split,
+    Work,
+    Write,
+)
+
+OPS = (IntegerRecurrent,)
+
+_LANES = 32
+_SCALAR_WORDS = 16
+_CELL_CYCLES = 110
+"""From a group's sums to its new state: look-ups and products that wait for each other."""
+_CODE_BYTES = 3500
+
+
+def claim(node: Node, graph: Graph, device: Device) -> Layer:
+    return Recurrence(node, device)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SampleSplit(Split):
+    samples: int
+    """Of one firing."""
+
+
+class Recurrence(Layer):
+    kind = "recurrent"
+    header = "recurrent.h"
+
+    def __init__(self, node: Node, device: Device) -> None:
+        super().__init__([node], node.inputs[:1], device)
+        assert isinstance(node.op, IntegerRecurrent)
+        self._op, self._units = node.op, node.shape[1]
+        self._batch, self._steps, self._features = node.inputs[0].shape
+        self._parts = 4 if node.op.cell is Cell.LSTM else 3
+        self.width = round_up(self._units, _LANES)
+
+    def splits(self, tiles: int) -> Iterable[Split]:
+        for copies in (n for n in range(1, min(tiles, self._batch) + 1) if self._batch % n == 0):
+            yield from (self.split(copies, 1, self._batch // copies, buffers) for buffers in (2, 1))
+
+    def split(self, copies: int, samples: int, firings: int = 1, buffers: int = 2) -> SampleSplit:
+        return SampleSplit(
+            copies=copies,
+            samples=samples,
+            firings=firings,
+            buffers=buffers,
+            reads=(round_up(samples * self._steps * self._features, BUFFER_GRAIN),),
+            writes=(samples * self.width,),
+            resident=sum(x.elements * x.dtype.itemsize for x in self._resident()),
+            code=_CODE_BYTES,
+        )
+
+    def work(self, split: Split) -> Work:
+        assert isinstance(split, SampleSplit)
+        step = self._parts * (self._features + self._units) + _CELL_CYCLES
+        return {"recurrent steps": split.samples * self._steps * self.width // _LANES * step}
+
+    def kernel(self, split: Split, copy: int, chain: int, position: int) -> Kernel:
+        assert isinstance(split, SampleSplit)
+        parameters = {
+            "kLstm": self._op.cell is Cell.LSTM,
+            "kSamples": split.samples,
+            "kSteps": self._steps,
+            "kInputs": self._features,
+            "kUnits": self._units,
+            "kWidth": self.width,
+        }
+        first, end = copy * split.firings, (copy + 1) * split.firings
+        shape = self._batch // split.samples, split.samples * self._steps * self._features
+        read = AccessPattern.over(shape, Box((first, 0), (end, split.reads[0])))
+        written = Box((first * split.samples, 0), (end * split.samples, self.width))
+        write = AccessPattern.over(self.output.shape, written)
+        return Kernel("recurrent", parameters, (Read(self.inputs[0], read), *self._resident(), Write(write)))
+
+    def _resident(self) -> list[Constant | Scratch]:
+        inputs, states, bias, tables = map(values_of, self.output.inputs[1:])
+        if self._op.cell is Cell.GRU:
+            inputs, states = inputs[:, :3], states[:, [0, 1, 3]]
+        weights, table = self._by_group(np.concatenate([inputs, states])), Table(tables).words(self.device)
+        scalars = np.resize(np.array([self._op.input_shift, self._op.sum_bits], np.int32), _SCALAR_WORDS)
+        words = np.concatenate([scalars, table, self._by_group(bias)])
+        return [
+            Constant("weights", DType.I8, weights.size, lambda: weights),
+            Constant("words", DType.I32, words.size, lambda: words, duty=0.2),
+            Constant("copies", DType.I32, table.size, lambda: table),
+            Scratch("state", DType.I16, 3 * self.width),
+        ]
+
+    def _by_group(self, values: Array) -> Array:
+        padded = np.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, self.width - self._units)])
+        return np.moveaxis(padded.reshape(*values.shape[:-1], -1, _LANES), -2, 0).ravel()
