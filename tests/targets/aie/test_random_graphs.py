@@ -4,6 +4,8 @@ import pytest
 
 import tilewright
 from support.random_graphs import random_case
+from tilewright.targets.aie.search import explore
+from tilewright.targets.aie.search.mappings import LINES
 
 
 @pytest.mark.parametrize(
@@ -26,3 +28,9 @@ def test_random_graphs_keep_the_contract(seed, scheme, target, calibrated):
     report = tilewright.check(artifact, case.graph, case.data)
     assert report.passed, report
     assert artifact.program.summary.host_ops == ()
+
+
+@pytest.mark.parametrize(("seed", "scheme", "target"), [(6, "affine", "vek280"), (7, "float", "vek385")])
+def test_line_buffered_random_graphs_keep_the_contract(seed, scheme, target, monkeypatch):
+    monkeypatch.setattr(explore, "mappings", lambda *_: [[LINES]])
+    test_random_graphs_keep_the_contract(seed, scheme, target, calibrated=False)

@@ -46,6 +46,7 @@ def test_a_residual_network(target):
     x = b.pool(Reduction.MAX, conv(image(2, 52, 44, 3), 24, 7, 2), (3, 3), strides=(2, 2), pads=[(1, 1)] * 2)
     x = add(x, conv(conv(x, 24, groups=24), 24, dilation=2), scale=20)
     x = add(conv(x, 36, 1, 2), conv(x, 36, 3, 2), zero_point=0)
+    x = conv(x, 8, 1, 3, pad=(2, 8))
     program = assert_exact(graph_of(x), target, optimize="tiles", optlevel=1)
     assert any(buffer.buffers > 2 for buffer in netlist_of(program).shared_buffers)
 

@@ -142,7 +142,8 @@ inline void slide(Port& in, const int32* place, int band, uint8* memory) {
             taken = row + 1;
         }
     }
-    if (band == P::kBands - 1) drop_rows<P>(in, P::kImageRows - taken);
+    // No window needs the image's last rows, if a stride steps over them.
+    if (band == P::kBands - 1 || top + kSpan > P::kImageRows) drop_rows<P>(in, P::kImageRows - taken);
 }
 
 // The corner of the band's first window.
