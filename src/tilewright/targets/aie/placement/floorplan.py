@@ -145,6 +145,8 @@ def _can_share(wiring: Wiring, group: list[int], limit: float) -> bool:
         return False
     if any(wiring.parts.layers[layer].is_line_buffered for layer in group):
         return False
+    if any(route.retiled for (layer, _), route in wiring.routes.items() if layer in group):
+        return False
     names = {wiring.instances[layer][0].name for layer in group}
     inside = [
         (writer, reader)

@@ -170,6 +170,8 @@ def _follows(wiring: Wiring, layer: int) -> bool:
     if any(split.chains * split.length > 1 for split in wiring.splits[layer - 1 : layer + 1]):
         return False
     operand = next(n for n, source in enumerate(parts.sources[layer]) if not source.on_host)
+    if wiring.routes[layer, operand].retiled:
+        return False
     links = [(writer.source, *reader.sinks) for writer, reader in wiring.routes[layer, operand].direct]
     found = [[end.node for end in ends if end] for ends in links]
     pairs = zip(wiring.instances[layer - 1], wiring.instances[layer], strict=False)
