@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from itertools import accumulate
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -41,9 +40,8 @@ def along_the_critical_path(profile: "NeuronProfile") -> Breakdown:
     rows.append(
         ("starting and ending the execution", profile.latency_us - sum(time for time, _ in times), "")
     )
-    starts = accumulate((time for _, time, _ in rows), initial=0.0)
     return Breakdown(
-        [Part(name, start, time, unit) for (name, time, unit), start in zip(rows, starts, strict=False)],
+        [Part(name, 0, time, unit) for name, time, unit in rows],
         "Mostly on",
         "Engines work at the same time, so each layer is charged for its part of the critical path: the "
         "chain of instructions that sets the latency. A name that ends in x30 stands for 30 repeats.",
