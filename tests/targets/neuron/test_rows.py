@@ -19,6 +19,9 @@ from tilewright.ir.ops import Fn, Reduction
         ((2, 130, 5, 6), [2, 3]),
         ((2, 3, 4, 5, 2, 3, 2, 2), [0, 2, 4, 6]),
         ((4, 1, 3), [1]),
+        ((130, 3, 200), [1]),
+        ((3, 140, 150), [1]),
+        ((2, 130, 70), [0]),
     ],
 )
 def test_reduce(shape, axes):
@@ -107,6 +110,7 @@ def test_scan(shape, axis):
         ((5, 6, 7), 1, (4,)),
         ((5, 6, 7), 2, (2, 3)),
         ((9,), 0, ()),
+        ((5, 2, 70, 64), 0, (2, 2)),
         ((2, 5000), 1, (3,)),
     ],
 )
@@ -138,14 +142,28 @@ def test_an_index_out_of_range_is_refused(index, axis):
         run(graph, data, target="trn2")
 
 
-@pytest.mark.parametrize(("shape", "axis", "count"), [((5, 12), 1, 12), ((140, 3), 0, 1), ((2, 9000), 1, 5)])
+@pytest.mark.parametrize("index", [4, -5, 1 << 30])
+def test_a_matrix_out_of_range_is_refused(index):
+    graph, data = graph_for(lambda b, x, i: b.gather(x, i), normal(4, 4, 64), np.array([0, index]))
+    with pytest.raises(Refusal):
+        run(graph, data, target="trn2")
+
+
+def test_a_table_is_gathered_before_it_is_widened():
+    table, indices = DType.BF16.store(normal(300, 70)), np.array([7, -1])
+    assert_matches(lambda b, x, i: b.gather(b.cast(x, DType.F32), i), table, indices, tolerance=0)
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis", "count"), [((5, 12), 1, 12), ((5, 27), 1, 23), ((140, 3), 0, 1), ((2, 9000), 1, 5)]
+)
 def test_top_k_gives_ties_to_the_lower_index(shape, axis, count):
     x = np.round(normal(*shape) * 2)
     x[normal(*shape, seed=1) > 0.5] = -np.inf
     assert_matches(lambda b, x: (b.top_k(x, count, axis), b.top_k(x, count, axis, largest=False)), x)
 
 
-@pytest.mark.parametrize(("size", "count"), [(6, 1), (6, 2), (6, 6), (4100, 1), (4100, 6)])
+@pytest.mark.parametrize(("size", "count"), [(6, 1), (6, 2), (6, 6), (16, 16), (4100, 1), (4100, 6)])
 def test_top_k_puts_nan_last(size, count):
     x = np.full((4, size), np.nan, np.float32)
     x[0, 3], x[1, -1], x[2, 1:5] = -np.inf, np.inf, (np.inf, -np.inf, 0, -np.inf)

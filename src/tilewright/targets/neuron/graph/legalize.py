@@ -8,12 +8,14 @@ import numpy as np
 from tilewright.ir import DType, Graph, Node, Op, ops
 from tilewright.ir.ops import Fn, Reduction
 from tilewright.passes.rewrite import Rewriter, Rule, expand, rewrite, rule
-from tilewright.targets.neuron.geometry import BANK
+from tilewright.targets.neuron.geometry import BANK, PARTITIONS
 from tilewright.targets.neuron.graph import decoding, extremes, norms, resizing, windows
 from tilewright.targets.neuron.graph.state import with_updates_in_place
 
 LONGEST_ROW = 4096
 """Of softmax, top-k and a gather within a row, whose kernels hold several copies of it."""
+_SHORTEST_ROW = 64
+"""In FP32, about the least that a DMA descriptor is charged for."""
 _PRODUCT_TYPES = (DType.F8E4M3, DType.F8E4M3FN, DType.F8E5M2, DType.BF16, DType.F16, DType.TF32, DType.F32)
 
 
@@ -88,6 +90,36 @@ def reversal_is_gather(b: Rewriter, node: Node, op: ops.Slice) -> Node | None:
     starts, steps = list(op.starts), list(op.steps)
     starts[axis], steps[axis] = 0, 1
     return b.apply(ops.Slice(tuple(starts), tuple(steps), op.shape), x)
+
+
+@rule(ops.Gather)
+def gather_before_widening(b: Rewriter, node: Node, op: ops.Gather) -> Node | None:
+    """Only what is picked is converted, and not the whole table."""
+    table, indices = node.inputs
+    if (
+        table.op != ops.Cast(DType.F32)
+        or table.is_constant
+        or table.inputs[0].dtype not in (DType.BF16, DType.F16)
+    ):
+        return None
+    return b.cast(b.apply(op, table.inputs[0], indices), DType.F32)
+
+
+@rule(ops.Gather)
+def gather_matrices_by_rows(b: Rewriter, node: Node, op: ops.Gather) -> Node | None:
+    """A gather gives each index one partition, so a few pages or experts would leave most of them idle."""
+    table, indices = node.inputs
+    if op.axis or table.rank < 3 or indices.type.size >= PARTITIONS or table.shape[-1] < _SHORTEST_ROW:
+        return None
+    size, rows = table.shape[0], math.prod(table.shape[1:-1])
+    if rows == 1 or (size + 1) * rows >= 1 << 24:
+        return None
+    # An index that is negative, or out of range, stays so.
+    firsts = b.mul(
+        b.clip(b.cast(b.reshape(indices, [-1, 1]), DType.I32, saturate=True), -size - 1, size), rows
+    )
+    places = b.reshape(b.add(firsts, b.constant(np.arange(rows), DType.I32)), [-1])
+    return b.reshape(b.gather(b.reshape(table, [size * rows, -1]), places), node.shape)
 
 
 @rule(ops.Gather)
@@ -198,6 +230,8 @@ _RULES = (
     plain_product,
     pad_is_concat,
     reversal_is_gather,
+    gather_before_widening,
+    gather_matrices_by_rows,
     gather_rows,
     gather_from_long_rows,
     extremes.exact_extreme,

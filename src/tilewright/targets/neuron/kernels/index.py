@@ -4,14 +4,22 @@ import math
 
 import numpy as np
 
-from tilewright.ir import DType, ops
+from tilewright.counting import ceil_div, round_up
+from tilewright.ir import DType, Node, ops
 from tilewright.targets.neuron.kernels.rows import kept_dims
 from tilewright.targets.neuron.schedule import terms
 from tilewright.targets.neuron.schedule.views import on_device
 from tilewright.targets.neuron.writer.arithmetic import Arithmetic, Value
 from tilewright.targets.neuron.writer.frames import Dim, axis_dim, coalesce, even_step, longest, sweep
+from tilewright.targets.neuron.writer.integers import Int
 from tilewright.targets.neuron.writer.kernel import TILE_ELEMENTS, KernelBuilder
-from tilewright.targets.neuron.writer.tiles import Tile, access_pattern
+from tilewright.targets.neuron.writer.tiles import Cut, Tile, access_pattern
+
+_AT_ONCE, _LONGEST_SEARCH = 8, 16_384
+"""How many values `max8` finds, and among how many at most, from AWS's reference."""
+_LOWEST = float(np.finfo(np.float32).min)
+_LOWEST_STEP = 2.0**104
+"""From the lowest FP32 number to the next."""
 
 
 def gather(k: KernelBuilder) -> str:
@@ -50,7 +58,9 @@ def gather_elements(k: KernelBuilder) -> str:
         row = whole.dense(k.value(x, whole.frame), on_device(step.node.dtype))
         m = k.on(outer.along(wanted.over(code.loop("i", wanted.size, even_step(wanted.size, TILE_ELEMENTS)))))
         places = m.dense(_from_start(m, k.value(indices, m.frame), source.size), DType.I32)
-        if not _is_known_within(indices, source.size):
+        if not (
+            _is_known_within(indices, source.size) or _are_ranked_places(step.node.inputs[1], source.size)
+        ):
             _require_within(m, places, source.size)
         found = m.new(row.dtype, "found")
         code.op("nc_n_gather", dst=found, data=row, indices=f"{places}.view(nl.uint32)")
@@ -59,42 +69,74 @@ def gather_elements(k: KernelBuilder) -> str:
 
 
 def top_k(k: KernelBuilder) -> str:
-    """Takes the best element out, again and again. Of equals, the one of least rank wins."""
+    """Of equals, the one of least index wins. NaN comes last."""
     step, code, op = k.step, k.code, k.step.node.op
     assert isinstance(op, ops.TopK)
     (x,), shape = step.operands, step.node.inputs[0].shape
     size = shape[op.axis]
-    span = 1 << size.bit_length()
     partition, others = kept_dims(k, shape, (op.axis,), [x])
     with code.scope():
         outer = sweep(code, partition, others, 1, 0, k.splits(math.prod(shape)))
         m = k.on(outer.along(axis_dim(shape, op.axis).over()))
         given = m.hold(m.multiply(k.value(x, m.frame), 1 if op.largest else -1))
-        is_number = m.tile(m.binary("equal", given, given), DType.U8)
-        keys = m.select(is_number, given, -math.inf)
-        ranks = m.new(stem="ranks")
-        # A rank is negative, and its low bits are the index. Only a row of NaNs finds none, and gives 0.
-        code.op("iota", dst=ranks, pattern=[[1, size]], offset=-span)
-        best = code.tile("best", DType.F32 if op.count > 1 else DType.I32, outer.partitions, [op.count])
-
-        def find(candidates: Tile, winner: Tile) -> None:
-            tied = m.multiply(m.binary("equal", candidates, m.reduce("maximum", keys)), ranks)
-            code.op("tensor_reduce", dst=winner, op="nl.minimum", data=m.tile(tied), axis=1)
-
-        if op.count > 1:
-            # NaN has the key of -inf, so every number is ranked ahead of it.
-            m.write(m.add(m.multiply(is_number, -span), ranks), ranks)
-            lowest = m.full(-math.inf)
-            with code.scope():
-                winner = best.part(code.loop("j", op.count - 1).index)
-                find(keys, winner)
-                taken = m.tile(m.binary("equal", ranks, winner), DType.U8)
-                code.op("tensor_copy_predicated", dst=keys, src=lowest, predicate=taken)
-                m.write(m.multiply(m.binary("not_equal", ranks, winner), ranks), ranks)
-        find(keys if op.count > 1 else given, best.part(op.count - 1))
+        takes_eights = op.count > 1 and round_up(op.count, _AT_ONCE) <= size <= _LONGEST_SEARCH
+        best = (_by_eights if takes_eights else _one_by_one)(m, given, size, op.count)
         m = k.on(outer.along(Dim((op.axis,), op.count).over()))
-        k.finish(m.frame, m.masked(m.hold(best, DType.I32), span - 1, DType.I32))
+        k.finish(m.frame, m.masked(m.hold(best, DType.I32), (1 << size.bit_length()) - 1, DType.I32))
     return f"The {op.count} {'greatest' if op.largest else 'least'} of {list(shape)}, along axis {op.axis}"
+
+
+def _by_eights(m: Arithmetic, given: Tile, size: int, count: int) -> Tile:
+    """What has been taken becomes -inf, so NaN and -inf move up to the two lowest finite numbers.
+
+    The three lowest finite numbers therefore tie.
+    """
+    code, rounds = m.code, ceil_div(count, _AT_ONCE)
+    raised = m.binary("maximum", given, _LOWEST + 2 * _LOWEST_STEP)
+    numbers = m.add(raised, m.tile(m.multiply(m.binary("equal", given, -math.inf), -_LOWEST_STEP)))
+    keys = m.select(m.tile(m.binary("equal", given, given), DType.U8), numbers, _LOWEST)
+    best = code.tile("best", DType.I32, m.frame.partitions, [rounds * _AT_ONCE])
+    values = code.tile("values", DType.F32, m.frame.partitions, [_AT_ONCE])
+
+    def find(start: Int) -> None:
+        code.op("max8", dst=values, src=keys)
+        places = f"{best.part(Cut(start, _AT_ONCE))}.view(nl.uint32)"
+        code.op("nc_find_index8", dst=places, data=keys, vals=values)
+
+    if rounds > 1:
+        with code.scope():
+            find(code.loop("j", rounds - 1).index * _AT_ONCE)
+            code.op("nc_match_replace8", dst=keys, data=keys, vals=values, imm=-math.inf)
+    find((rounds - 1) * _AT_ONCE)
+    return best.part(Cut(0, count))
+
+
+def _one_by_one(m: Arithmetic, given: Tile, size: int, count: int) -> Tile:
+    """Takes the best element out, again and again. The low bits of each result are its index."""
+    code, span = m.code, 1 << size.bit_length()
+    is_number = m.tile(m.binary("equal", given, given), DType.U8)
+    keys = m.select(is_number, given, -math.inf)
+    ranks = m.new(stem="ranks")
+    # A rank is negative. Only a row of NaNs finds none, and gives 0.
+    code.op("iota", dst=ranks, pattern=[[1, size]], offset=-span)
+    best = code.tile("best", DType.F32 if count > 1 else DType.I32, m.frame.partitions, [count])
+
+    def find(candidates: Tile, winner: Tile) -> None:
+        tied = m.multiply(m.binary("equal", candidates, m.reduce("maximum", keys)), ranks)
+        code.op("tensor_reduce", dst=winner, op="nl.minimum", data=m.tile(tied), axis=1)
+
+    if count > 1:
+        # NaN has the key of -inf, so every number is ranked ahead of it.
+        m.write(m.add(m.multiply(is_number, -span), ranks), ranks)
+        lowest = m.full(-math.inf)
+        with code.scope():
+            winner = best.part(code.loop("j", count - 1).index)
+            find(keys, winner)
+            taken = m.tile(m.binary("equal", ranks, winner), DType.U8)
+            code.op("tensor_copy_predicated", dst=keys, src=lowest, predicate=taken)
+            m.write(m.multiply(m.binary("not_equal", ranks, winner), ranks), ranks)
+    find(keys if count > 1 else given, best.part(count - 1))
+    return best
 
 
 def _from_start(m: Arithmetic, indices: Value, size: int) -> Tile:
@@ -112,6 +154,13 @@ def _from_start(m: Arithmetic, indices: Value, size: int) -> Tile:
 def _is_known_within(indices: terms.Term, size: int) -> bool:
     known = indices.value.extremes if isinstance(indices, terms.Literal) else getattr(indices, "value", size)
     return bool(-size <= np.min(known) and np.max(known) < size)
+
+
+def _are_ranked_places(indices: Node, size: int) -> bool:
+    """Whether they come from a top-k of rows that are no longer."""
+    while isinstance(indices.op, ops.Cast) and indices.dtype in (DType.I32, DType.I64):
+        (indices,) = indices.inputs
+    return isinstance(indices.op, ops.TopK) and indices.inputs[0].shape[indices.op.axis] <= size
 
 
 def _require_within(m: Arithmetic, places: Tile, size: int) -> None:

@@ -35,6 +35,8 @@ COMBINE = {
 }
 _SQUARE_ROOM = 8192
 """Elements of each partition that normalization across the partitions keeps."""
+_CYCLES_A_TILE = 500
+"""What even a small tile costs: about the time to issue its DMA, in cycles of the Vector engine."""
 _LEAST_RSQRT = 2.0**-87
 """The Scalar engine's rsqrt is wrong below this, and above 2**97."""
 
@@ -61,15 +63,21 @@ def reduce(k: KernelBuilder) -> str:
     along = coalesce(order, shape, terms.leaves(x)) or [UNIT]
     count, combine = math.prod(dim.size for dim in along), COMBINE[op.kind]
     splits = k.splits(math.prod(shape))
+    lies_across = any(axis in op.axes for axis in step.layout.rows)
+    by_slices = False
+    if lies_across and others:
+        partition, others, by_slices = _way_across(step.layout.rows, [partition, *others], count)
     with code.scope():
-        if len(along) == 1 and along[0].axes == step.layout.rows and _folds(k, x, along[0], partition):
+        if by_slices:
+            frame = sweep(code, partition, others, TILE_ELEMENTS, MOST_FREE_AXES, splits)
+            total = _reduce_by_slices(k, x, frame, along, op.kind)
+        elif len(along) == 1 and along[0].axes == step.layout.rows and _folds(k, x, along[0], partition):
             frame, total = _reduce_across(k, x, along[0], [*others, partition], op.kind)
         elif partition is UNIT and count > TILE_ELEMENTS:
             frame = Frame(UNIT.over())
             total = _reduce_everything(k, x, op.kind)
         elif count <= 2 * TILE_ELEMENTS and len(along) <= MOST_FREE_AXES:
             # An operand that must be transposed on its way in can have only one free axis.
-            lies_across = any(axis in op.axes for axis in step.layout.rows)
             most_free = 0 if lies_across else MOST_FREE_AXES - len(along)
             frame = sweep(code, partition, others, TILE_ELEMENTS // count, most_free, splits)
             m = k.on(frame.along(*(dim.over() for dim in along)))
@@ -81,6 +89,41 @@ def reduce(k: KernelBuilder) -> str:
         result = m.multiply(total, 1 / count if op.kind is Reduction.MEAN else 1)
         k.finish(frame, m.rounded(result, on_device(step.node.dtype)))
     return f"The {op.kind.value} of {list(shape)} along {list(op.axes)}"
+
+
+def _way_across(rows: Shape, kept: list[Dim], count: int) -> tuple[Dim, list[Dim], bool]:
+    """Where reduced axes share the rows with kept ones: the partitions' dim, the others, and whether to
+    combine the slices as they lie. Otherwise each tile is transposed, and takes one step of each other dim.
+    """
+    given, *others = kept
+    columns = sorted((dim for dim in kept if dim.axes[0] not in rows), key=lambda dim: dim.axes)
+    if not columns:
+        return given, others, False
+
+    def tiles(partition: Dim) -> int:
+        return math.prod(dim.size for dim in kept) // partition.size * ceil_div(partition.size, PARTITIONS)
+
+    turned = min((given, longest(columns)), key=tiles)
+    lying = given if given.axes[0] in rows else longest(columns[:-1])
+    width = math.prod(dim.size for dim in columns if dim is not lying)
+    transposing = tiles(turned) * ceil_div(count, PARTITIONS) * _CYCLES_A_TILE
+    by_slices = count * (tiles(lying) // width) * (width + _CYCLES_A_TILE) < transposing
+    partition = lying if by_slices else turned
+    rest = [dim for dim in kept if dim not in columns] + columns
+    return (
+        partition,
+        others if partition is given else [dim for dim in rest if dim is not partition],
+        by_slices,
+    )
+
+
+def _reduce_by_slices(k: KernelBuilder, x: Term, frame: Frame, along: Sequence[Dim], kind: Reduction) -> Tile:
+    code, m = k.code, k.on(frame)
+    total = m.write(float(kind.identity(DType.F32)), m.new(stem="total"))
+    with code.scope():
+        one = k.on(frame.at(*(dim.over(code.loop("r", dim.size)) for dim in along)))
+        one.write(one.binary(COMBINE[kind], k.value(x, one.frame), total), total)
+    return total
 
 
 def _folds(k: KernelBuilder, x: Term, along: Dim, kept: Dim) -> bool:

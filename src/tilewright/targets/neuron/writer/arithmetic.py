@@ -178,6 +178,9 @@ class Arithmetic:
 
     def reduce(self, op: str, x: Value, axes: int = 1, negate: bool = False) -> Tile:
         """Along the last free axes."""
+        sums_rows = op == "add" and not negate and axes == len(self.frame.free)
+        if sums_rows and isinstance(x, Pending) and (total := self._summed_on_the_way(x)):
+            return total
         data = self.full(x)
         rank = len(data.runs)
         result = self.code.tile(
@@ -194,7 +197,13 @@ class Arithmetic:
         return result
 
     def summed(
-        self, name: str, x: Tile, bias: Tile | None, dst: Tile, scale: float = 1.0, total: Tile | None = None
+        self,
+        name: str,
+        x: Tile,
+        bias: float | Tile | None,
+        dst: Tile,
+        scale: float | Tile = 1.0,
+        total: Tile | None = None,
     ) -> Tile:
         """Write a function of `scale * x + bias` to `dst`, and give the sums of its rows."""
         total = total or self.new(stem="total", column=True)
@@ -203,6 +212,17 @@ class Arithmetic:
             reduce_op="nl.add", reduce_res=total, reduce_cmd="nisa.reduce_cmd.reset_reduce",
         )  # fmt: skip
         return total
+
+    def _summed_on_the_way(self, x: Pending) -> Tile | None:
+        """The Scalar engine sums the values of a function, or squares, at no further cost."""
+        if x.dtype is not DType.F32 or x.data.is_column or x.data.sizes != tuple(self.frame.sizes):
+            return None
+        if isinstance(x.closing, str):
+            scale, bias = self._scale_and_bias(x) or (None, None)
+            return self.summed(x.closing, x.data, bias, self.new(), 1.0 if scale is None else scale)
+        if x.is_bare_product and isinstance(x.closing, Stage) and x.closing.operand == x.data:
+            return self.summed("square", x.data, None, self.new())
+        return None
 
     def _open(self, x: Value, most_stages: int) -> Pending:
         if isinstance(x, Pending) and x.is_open and len(x.stages) <= most_stages:
