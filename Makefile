@@ -28,6 +28,12 @@ format: .venv/.lint
 	$(BIN)/ruff format --quiet .
 	@$(BIN)/clang-format -i $(CXX_SOURCES)
 
+# Runs what is out of date in the kernel benchmark, and writes its tables again. ENTRIES narrows it.
+.PHONY: dataset
+dataset: .venv/.core
+	$(BIN)/tilewright bench run $(ENTRIES)
+	$(BIN)/tilewright bench freeze
+
 clean:
 	rm -rf .venv .mypy_cache .ruff_cache .pytest_cache .import_linter_cache .hypothesis
 

@@ -1,8 +1,9 @@
 """Reads the dataset's YAML and JSON files, and holds them to their schemas."""
 
+import copy
 import json
 import re
-from functools import cache
+from functools import cache, lru_cache
 from importlib import resources
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 _LARGEST_DOCUMENT = 1 << 20
+_REMEMBERED_DOCUMENTS = 1 << 13
+"""A few times the number in the shipped dataset."""
 
 
 class _Loader(yaml.SafeLoader):
@@ -46,6 +49,13 @@ def read_document(path: Path, schema: str) -> dict[str, Any]:
     with open_file(path) as stream:
         content = stream.read(_LARGEST_DOCUMENT + 1)
     limits.require_within(len(content), _LARGEST_DOCUMENT, "bytes or more", where)
+    return copy.deepcopy(_checked(content, path, schema))
+
+
+@lru_cache(maxsize=_REMEMBERED_DOCUMENTS)
+def _checked(content: bytes, path: Path, schema: str) -> dict[str, Any]:
+    """A command asks for each result many times, and the schema costs far more than the reading."""
+    where = str(path)
     try:
         document = json.loads(content) if path.suffix == ".json" else yaml.load(content, _Loader)
     except (ValueError, RecursionError, yaml.YAMLError) as error:
