@@ -24,7 +24,7 @@ from tilewright.targets.aie.search.goals import best_for
 from tilewright.targets.aie.search.pareto import figures_of
 
 _SAMPLES_A_COPY = (1, 2, 4, 8, 16, 32, 64)
-_MOST_STAGES = 4
+_MOST_STAGES = 8
 _BATCHES = (1, 4, 8, 16, 32, 64, 256, 1024)
 _NODES_SEARCHED = 150
 """Over all the batches for which layers are mapped one by one. It holds a survey to about half a minute."""

@@ -215,9 +215,13 @@ class _Writer:
             blocks[0, 0].nbytes,
         )
         kind, level = C_TYPES[DType.of(blocks.dtype)], _level_for(depth * 64 * term.matrix.dtype.itemsize)
+        # Where a row is spread over all the others, every block is the same, and is made once.
+        rows = (
+            ["0"] * len(self._rows) if len(set(firsts)) == 1 and (blocks == blocks[0]).all() else self._rows
+        )
         tops = [
             str(firsts[int(row) // BLOCK_ROWS]) if row.isdigit() else self.nest.entry(firsts, f"{row} / 4")
-            for row in self._rows
+            for row in rows
         ]
 
         for k in range(depth):
@@ -225,7 +229,7 @@ class _Writer:
                 f"tw::net::constant<{kind}, 32>({start} + {{}} * {depth * size // BLOCK_ROWS} + {k * size})"
             )
             yield (
-                [self.nest.let("w", form.format(x), level, weights=size / _LANES) for x in self._rows],
+                [self.nest.let("w", form.format(x), level, weights=size / _LANES) for x in rows],
                 [self._load(term.matrix, "panel", f"{_plus(x, k)} * 8", 64, level) for x in tops],
             )
 
@@ -282,7 +286,9 @@ class _Writer:
             shift = f", {self._scalar(op.offset_shift)}" if not is_narrow else ""
             starts = self._constant(offset.astype(np.int64) << op.offset_shift * is_narrow, DType.I32)
             sums = self._each("s", f"aie::accum<{tag}, 32>({{}}{shift})", starts, move=2)
-        for value, multiplier in zip(values, multipliers, strict=True):
+        # Terms that are the same for every row come first, so that their sum leaves the inner loop.
+        pairs = sorted(zip(values, multipliers, strict=True), key=lambda x: self.nest.level_of(x[0].names[0]))
+        for value, multiplier in pairs:
             factors = self._narrowed(value, op) if value.dtype is DType.I64 else self._factor(value)
             halves = [1 + (x.dtype.itemsize > 2) for x in (value, multiplier)]
             cost = {"multiply": (2 - is_narrow) * halves[0] * halves[1], "move": 6 * (sum(halves) - 2)}

@@ -88,6 +88,9 @@ class Nest:
         self._lines[level].append(statement)
         self._work[level].update(work)
 
+    def level_of(self, name: str) -> int:
+        return self._levels[name]
+
     def entry(self, values: Sequence[int], index: str) -> str:
         """C++ for `values[index]`, with no table where they are evenly spaced."""
         first, steps = int(values[0]), set(np.diff(values).tolist())
