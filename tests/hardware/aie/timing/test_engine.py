@@ -171,7 +171,8 @@ def test_the_librarys_routines_are_warned_of():
 
 def test_the_second_generation_is_reported_as_uncalibrated():
     first, second = (timed({kernel("a"): work(10)}, "x>a a>y", device) for device in (VEK280, VEK385))
-    assert Kind.OTHER in first.model_error and second.model_error.startswith("uncalibrated")
+    assert first.model_error.startswith("median") and Kind.OTHER in first.model_error
+    assert second.model_error.startswith("uncalibrated")
     assert second.interval_us == pytest.approx(1024 / 16 / 312.5 + DESCRIPTOR_GAP / 1050)
 
 

@@ -13,8 +13,6 @@ class Constants:
     """Entering and leaving a kernel's function from the tile's main loop."""
     lock: float = 7
     """A core acquires a lock that is free."""
-    loop: float = 12
-    """Only the search's own formulas use this."""
     loop_start: float = 2
     """Setting up the hardware's loop counter, each time that a loop runs."""
     unrolled: float = 128
