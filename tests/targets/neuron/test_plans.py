@@ -38,7 +38,8 @@ def kinds(artifact):
 
 def test_each_level_is_faster():
     graph = networks.encoder(128, 256)
-    first, second, third = (profile(graph, optlevel=level) for level in (1, 2, 3))
+    first, second, third = (profile(graph, optlevel=level, model_type="generic") for level in (1, 2, 3))
+    assert profile(graph).latency_us < second.latency_us
     assert first.latency_us > second.latency_us > third.latency_us
     assert first.latency_us > 1.5 * third.latency_us
     assert hbm_bytes(first) >= hbm_bytes(second) > hbm_bytes(third)
@@ -214,3 +215,10 @@ def test_new_weights_need_no_new_kernels_but_new_shapes_do():
     np.testing.assert_array_equal(weights, normal(4, 3, seed=1))
     with pytest.raises(Refusal, match="different kernels"):
         neuron.rebind(program, dense(5, 0), options)
+
+
+def test_a_deep_product_keeps_the_tensor_engine_busy():
+    b = Builder("deep")
+    x, y = b.input("x", (8192, 512), DType.BF16), b.input("y", (8192, 2048), DType.BF16)
+    graph = Graph("deep", {"x": x, "y": y}, {"z": b.matmul(b.transpose(x, [1, 0]), y)})
+    assert profile(graph, logical_nc_config=1).peak_fraction >= 0.6

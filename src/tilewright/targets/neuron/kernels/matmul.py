@@ -202,6 +202,8 @@ def _tilings(k: KernelBuilder, sides: tuple[_Side, _Side], splits: bool) -> list
         choices = [choices[-1 if policy is Split.CHANNELS else 0]]
     found, in_parts = [], []
     is_deep = depth * max(side.dtype.itemsize for side in sides) > _DEEP_BYTES
+    # Beside a single tile, the other operand only streams past, and needs its second copy most.
+    is_deep = is_deep and min(side.kept.size for side in sides) > PARTITIONS
     for divided, widest in product(choices, (BANK, BANK // 2, *[BANK // 4] * is_deep)):
         moving = sides[1].kept.size
         wide = even_step(moving, widest, halves=divided == 1)
