@@ -6,11 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from tilewright.bench import load_dataset
+from tilewright.bench import iter_pairs, load_dataset
+from tilewright.bench.dataset.imports import fingerprint
 
 DATASET = Path(__file__).parents[2] / "dataset"
 DOMAINS = """matmul attention normalization activation convolution scan routing quantization data_movement
-collectives"""
+collectives backward loss optimizer sampling"""
 
 
 @pytest.fixture(scope="module")
@@ -24,14 +25,15 @@ def test_it_is_valid_and_as_frozen(cli):
 
 def test_it_has_the_promised_breadth(versions):
     families = {version.family for version in versions}
-    assert len(families) >= 48
-    assert len(versions) >= 160
+    assert len(families) >= 120
+    assert len(versions) >= 600
     assert {family.domain for family in families} >= set(DOMAINS.split())
+    assert sum(1 for _ in iter_pairs(families)) >= 2744
     steps = Counter(
         version.family for version in versions if version.manifest["outcome"] in ("kept", "rejected")
     )
     histories = [family for family, count in steps.items() if count >= 3]
-    assert len(histories) >= 16
+    assert len(histories) >= 32
     assert sum(family.target.startswith("vek") for family in histories) >= 4
 
 
@@ -45,8 +47,18 @@ def test_every_version_passed_and_was_kept_only_if_it_was_faster(versions):
             assert is_faster == (outcome == "kept"), version.id
 
 
+def test_no_version_has_the_code_of_another(versions):
+    def code(version):
+        if version.is_generated:
+            return tuple(version.result(shape).artifact_sha256 for shape in version.family.shapes)
+        return fingerprint(version.sources)
+
+    counts = Counter((version.family.id, code(version)) for version in versions)
+    assert [family for (family, _), count in counts.items() if count > 1] == []
+
+
 def test_one_version_of_each_kind_runs(cli, versions):
-    quick = ["activation/mish/o2"]
+    quick = ["activation/mish/o1"]
     for kind, domain in (("nki", "normalization"), ("nki", "collectives"), ("adf", "aie")):
         quick.append([v.id for v in versions if (v.manifest["kind"], v.family.domain) == (kind, domain)][-1])
     out = cli(["bench", "run", *quick, "--dataset", str(DATASET), "--results", "results", "--json"]).out

@@ -1,6 +1,6 @@
 format: 1
 kind: generated
-parent: o2
+parent: o1
 change: The work is split over two physical cores.
 outcome: variant
 launch_grid: 2

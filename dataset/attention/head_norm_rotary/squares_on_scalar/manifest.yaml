@@ -1,0 +1,8 @@
+format: 1
+kind: nki
+parent: all_heads
+change: Square on the Scalar engine.
+outcome: kept
+launch_grid: 1
+provenance: {source: written for the project, origin: Tilewright, commit: null, licence: Apache-2.0}
+port: {status: native}

@@ -1,0 +1,9 @@
+import numpy as np
+
+
+def reference(q_t, k_t, v):
+    q_t, k_t, v = (array.astype(np.float64) for array in (q_t, k_t, v))
+    age = np.subtract.outer(np.arange(v.shape[1]), np.arange(v.shape[1]))
+    scores = np.where((age >= 0) & (age < 128), q_t.swapaxes(1, 2) @ k_t / np.sqrt(q_t.shape[1]), -np.inf)
+    weights = np.exp(scores - scores.max(-1, keepdims=True))
+    return weights / weights.sum(-1, keepdims=True) @ v

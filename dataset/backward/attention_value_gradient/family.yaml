@@ -1,0 +1,8 @@
+format: 1
+description: The gradient of attention with respect to its values, with the weights made again from the saved log-sums.
+target: trn2
+seed: 0
+shapes:
+  short: {H: 4, S: 256, D: 128}
+  long: {H: 2, S: 512, D: 128}
+tolerance: {rtol: 0.01, atol: 0.01}

@@ -1,0 +1,27 @@
+import nki
+import nki.isa as nisa
+import nki.language as nl
+
+
+@nki.jit
+def kernel(x, dy, y, total):
+    batch, rows = x.shape
+    out = nl.ndarray(total.shape, nl.float32, nl.shared_hbm)
+    grads = []
+    for start in range(0, batch, 128):
+        grads.append(masked(nl.load(dy[nl.ds(start, 128)]), nl.load(y[nl.ds(start, 128)])))
+    for row in range(0, rows, 128):
+        sums = nl.ndarray((128, total.shape[1]), nl.float32, nl.psum)
+        inputs = nl.load(x[:, nl.ds(row, 128)].reshape_dim(0, (batch // 128, 128)).permute((1, 0, 2)))
+        for start in range(0, batch, 128):
+            g = grads[start // 128]
+            nisa.nc_matmul(sums, inputs[:, start // 128], g)
+        result = nl.load(total[nl.ds(row, 128)])
+        nisa.tensor_tensor(result, result, sums, nl.add)
+        nl.store(out[nl.ds(row, 128)], result)
+    return out
+
+
+def masked(g, y):
+    nisa.scalar_tensor_tensor(g, y, nl.greater, 0.0, nl.multiply, g)
+    return g

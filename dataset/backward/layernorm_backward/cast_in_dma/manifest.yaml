@@ -1,0 +1,8 @@
+format: 1
+kind: nki
+parent: sum_on_scalar
+change: Convert to FP32 in the DMA.
+outcome: rejected
+launch_grid: 1
+provenance: {source: written for the project, origin: Tilewright, commit: null, licence: Apache-2.0}
+port: {status: native}

@@ -1,0 +1,29 @@
+import nki
+import nki.isa as nisa
+import nki.language as nl
+
+
+@nki.jit
+def kernel(x, dy, gain, inverse):
+    rows, columns = x.shape
+    out = nl.ndarray(x.shape, nl.bfloat16, nl.shared_hbm)
+    gains = nl.load(gain.ap([[0, 128], [1, columns]]))
+    for row in range(0, rows, 128):
+        tile, factor = (nl.load(x[nl.ds(row, 128)]), nl.load(inverse[nl.ds(row, 128)]))
+        g = nl.multiply(nl.load(dy[nl.ds(row, 128)]), gains, nl.float32)
+        dot = nl.ndarray((128, 1), nl.float32, nl.sbuf)
+        nisa.scalar_tensor_tensor(
+            nl.ndarray(g.shape, nl.float32, nl.sbuf),
+            g,
+            nl.multiply,
+            1.0,
+            nl.multiply,
+            tile,
+            reduce_cmd=nisa.reduce_cmd.reset_reduce,
+            reduce_op=nl.add,
+            reduce_res=dot,
+        )
+        slope = nl.multiply(nl.multiply(dot, nl.multiply(factor, factor)), -1 / columns)
+        result = nl.multiply(nl.add(nl.multiply(tile, slope, nl.float32), g), factor, nl.bfloat16)
+        nl.store(out[nl.ds(row, 128)], result)
+    return out

@@ -1,0 +1,24 @@
+import nki
+import nki.isa as nisa
+import nki.language as nl
+
+
+@nki.jit
+def kernel(p, dy):
+    rows = p.shape[0]
+    out = nl.ndarray(p.shape, nl.bfloat16, nl.shared_hbm)
+    shares, g = (
+        nl.ndarray((128, p.shape[1]), nl.bfloat16, nl.sbuf),
+        nl.ndarray((128, p.shape[1]), nl.bfloat16, nl.sbuf),
+    )
+    for row in range(0, rows, 128):
+        nisa.dma_copy(shares, p[nl.ds(row, 128)])
+        nisa.dma_copy(g, dy[nl.ds(row, 128)])
+        dot = nl.ndarray((128, 1), nl.float32, nl.sbuf)
+        nisa.activation_reduce(
+            nl.ndarray(g.shape, nl.float32, nl.sbuf), nl.copy, nl.multiply(shares, g, nl.float32), nl.add, dot
+        )
+        result = nl.ndarray(g.shape, nl.bfloat16, nl.sbuf)
+        nisa.scalar_tensor_tensor(result, g, nl.subtract, dot, nl.multiply, shares)
+        nl.store(out[nl.ds(row, 128)], result)
+    return out

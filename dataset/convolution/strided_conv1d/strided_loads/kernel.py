@@ -1,0 +1,25 @@
+import nki
+import nki.isa as nisa
+import nki.language as nl
+
+
+@nki.jit
+def kernel(x, w):
+    taps, channels, filters = w.shape
+    length, steps = (x.shape[1] // 2, channels // 128)
+    out = nl.ndarray((filters, length), nl.bfloat16, nl.shared_hbm)
+    weights = nl.load(
+        w.reshape((taps * channels, filters))
+        .reshape_dim(0, (w.reshape((taps * channels, filters)).shape[0] // 128, 128))
+        .permute((1, 0, 2))
+    )
+    for row in range(0, filters, 128):
+        for start in range(0, length, 512):
+            total = nl.ndarray((128, 512), nl.float32, nl.psum)
+            for step in range(steps):
+                for tap in range(taps):
+                    moving = nl.load(x[nl.ds(128 * step, 128), 2 * start + tap : 2 * start + tap + 1023 : 2])
+                    nisa.nc_matmul(total, weights[:, tap * steps + step, nl.ds(row, 128)], moving)
+            result = nl.maximum(nl.copy(total), 0.0, nl.bfloat16)
+            nl.store(out[nl.ds(row, 128), nl.ds(start, 512)], result)
+    return out

@@ -1,0 +1,2 @@
+def reference(names, table):
+    return table[names].mean(1)

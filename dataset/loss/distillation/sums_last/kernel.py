@@ -1,0 +1,29 @@
+import nki
+import nki.isa as nisa
+import nki.language as nl
+
+COOLING = 0.5
+
+
+@nki.jit
+def kernel(student, teacher):
+    rows = student.shape[0]
+    out = nl.ndarray((rows, 1), nl.float32, nl.shared_hbm)
+    for row in range(0, rows, 128):
+        s, t = (nl.load(student[nl.ds(row, 128)]), nl.load(teacher[nl.ds(row, 128)]))
+        s_log_sum = exponentials(s)[2]
+        weights, total, t_log_sum = exponentials(t)
+        # The shares add up to one, so the log-sums can be taken out of the sum.
+        dot = nl.sum(nl.multiply(weights, nl.subtract(t, s, nl.float32)), 1, nl.float32, keepdims=True)
+        loss = nl.add(
+            nl.multiply(nl.multiply(dot, COOLING), nl.reciprocal(total)), nl.subtract(s_log_sum, t_log_sum)
+        )
+        nl.store(out[nl.ds(row, 128)], loss)
+    return out
+
+
+def exponentials(tile):
+    shift = nl.multiply(nl.max(tile, 1, nl.float32, keepdims=True), -COOLING)
+    weights, total = (nl.ndarray(tile.shape, nl.float32, nl.sbuf), nl.ndarray((128, 1), nl.float32, nl.sbuf))
+    nisa.activation_reduce(weights, nl.exp, tile, nl.add, total, bias=shift, scale=COOLING)
+    return (weights, total, nl.subtract(nl.log(total), shift))

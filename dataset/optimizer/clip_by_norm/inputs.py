@@ -1,0 +1,6 @@
+import ml_dtypes
+import numpy as np
+
+
+def make_inputs(rng, R, C):
+    return {"g": rng.standard_normal((R, C), np.float32).astype(ml_dtypes.bfloat16)}

@@ -1,0 +1,8 @@
+format: 1
+kind: nki
+parent: stepwise
+change: Blend in one instruction, since the sign ignores the scale.
+outcome: kept
+launch_grid: 1
+provenance: {source: written for the project, origin: Tilewright, commit: null, licence: Apache-2.0}
+port: {status: native}

@@ -1,0 +1,2 @@
+def reference(x, signs):
+    return signs @ x @ signs / 32

@@ -1,0 +1,30 @@
+import nki
+import nki.isa as nisa
+import nki.language as nl
+
+
+@nki.jit
+def kernel(x_t, w, scale):
+    depth, tokens = x_t.shape
+    half = w.shape[1]
+    out = nl.ndarray((tokens, 2 * half), nl.bfloat16, nl.shared_hbm)
+    inputs = nl.load(x_t.reshape_dim(0, (x_t.shape[0] // 128, 128)).permute((1, 0, 2)))
+    for side in range(2):
+        for column in range(0, half, 512):
+            place = nl.ds(side * half + column, 512)
+            total = nl.zeros((tokens, 512), nl.float32)
+            scales = nl.load(scale[:, place].expand_dim(0).broadcast(0, tokens))
+            for step in range(depth // 128):
+                pairs = nl.load(w[nl.ds(128 * step, 128), nl.ds(column, 512)])
+                nibbles = nl.right_shift(pairs, 4) if side else nl.bitwise_and(pairs, 15)
+                codes = nl.ndarray(nibbles.shape, nl.bfloat16, nl.sbuf)
+                nisa.activation(codes, nl.copy, nibbles, bias=-8.0)
+                product, scaled = (
+                    nl.ndarray((tokens, 512), nl.float32, nl.psum),
+                    nl.ndarray((tokens, 512), nl.float32, nl.sbuf),
+                )
+                nisa.nc_matmul(product, inputs[:, step], codes)
+                nisa.tensor_tensor(scaled, product, scales[:, step], nl.multiply)
+                nisa.tensor_tensor(total, total, scaled, nl.add)
+            nl.store(out[:, place], nl.copy(total, nl.bfloat16))
+    return out

@@ -1,0 +1,8 @@
+format: 1
+description: A few BF16 tokens times int8 weights, with a scale for each output.
+target: trn2
+seed: 0
+shapes:
+  small: {M: 16, K: 512, N: 1024}
+  large: {M: 16, K: 1024, N: 2048}
+tolerance: {rtol: 0.01, atol: 0.01}

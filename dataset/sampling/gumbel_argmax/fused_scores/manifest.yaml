@@ -1,0 +1,8 @@
+format: 1
+kind: nki
+parent: negate_in_table
+change: Scale the logits and add the noise in one instruction.
+outcome: kept
+launch_grid: 1
+provenance: {source: written for the project, origin: Tilewright, commit: null, licence: Apache-2.0}
+port: {status: native}

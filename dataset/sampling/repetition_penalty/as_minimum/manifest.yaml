@@ -1,0 +1,8 @@
+format: 1
+kind: nki
+parent: two_selects
+change: The lowered logit is the lesser of the two products.
+outcome: kept
+launch_grid: 1
+provenance: {source: written for the project, origin: Tilewright, commit: null, licence: Apache-2.0}
+port: {status: native}

@@ -1,0 +1,9 @@
+import ml_dtypes
+import numpy as np
+
+
+def make_inputs(rng, R, C):
+    return {
+        "logits": (rng.standard_normal((R, C), np.float32) * 3).astype(ml_dtypes.bfloat16),
+        "counts": rng.poisson(0.2, (R, C)).astype(ml_dtypes.bfloat16),
+    }
