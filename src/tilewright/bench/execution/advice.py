@@ -74,7 +74,7 @@ def _roofline(profile: NeuronProfile, device: Device) -> Advice:
         f"Of {profile.latency_us:,.1f} us, its {limit} would need {profile.roofline_us:,.1f} at peak, "
         f"and the launch takes {fixed:,.1f}."
     )
-    return Advice("roofline", round(above, 2), what, f"The limit is {profile.bottleneck}.")
+    return Advice("roofline", round(above, 2), what, f"Bottleneck: {profile.bottleneck}.")
 
 
 def _repeated_loads(profile: NeuronProfile, device: Device, input_bytes: int) -> list[Advice]:
