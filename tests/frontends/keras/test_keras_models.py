@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from support.readers import assert_computes, normal, problems_of
+import tilewright
+from support.readers import assert_computes, evaluate, normal, problems_of
 from tilewright.errors import Refusal
 from tilewright.frontends import operators, read_model
 
@@ -249,3 +250,13 @@ def test_a_functional_model_with_code_is_traced(keras):
 def test_the_published_resnet(keras, shared):
     path, x = shared / "models/resnet8/pretrainedResnet.h5", np.abs(normal(1, 32, 32, 3)) * 80
     assert_computes(read_model(path), [x], predict(keras, keras.saving.load_model(path, compile=False), x))
+
+
+def test_a_masked_bidirectional_lstm_fits_the_array(keras):
+    L, ids = keras.layers, np.int32([[3, 0, 5, 1, 0, 0]])
+    layers = [L.Embedding(9, 5, mask_zero=True), L.Bidirectional(L.LSTM(4)), L.Dense(2)]
+    model = trained(keras.Sequential([keras.Input((6,), dtype="int32"), *layers]))
+    (wanted,) = predict(keras, model, ids)
+    # Building a hundred kernels is slow, so the values come from the graph that they implement.
+    (found,) = evaluate(tilewright.compile(model, target="vek280").program.graph, ids)
+    np.testing.assert_allclose(found, wanted, atol=0.02 * np.abs(wanted).max())

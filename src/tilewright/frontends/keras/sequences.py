@@ -22,7 +22,14 @@ def _operands(layer: Layer) -> tuple[Node, list[Node]]:
     return x, given if isinstance(given, list) else [given]
 
 
-def recur(b: Builder, layer: Layer, cell: recurrent.Cell, drive: Node, states: int) -> list[Node]:
+def recur(
+    b: Builder,
+    layer: Layer,
+    cell: recurrent.Cell,
+    drive: Node,
+    states: int,
+    masked_cell: recurrent.MaskedCell | None = None,
+) -> list[Node]:
     """A recurrent layer's results. `drive` is [B, T, features], as `recurrent.recur` explains."""
     if layer.get("stateful") or layer.get("time_major"):
         raise unsupported("a recurrent layer that is stateful or time-major")
@@ -33,7 +40,9 @@ def recur(b: Builder, layer: Layer, cell: recurrent.Cell, drive: Node, states: i
     given = _operands(layer)[1]
     zeros = b.broadcast(b.constant(0, drive.dtype), [drive.shape[0], layer.get("units")])
     mask = layer.mask and in_turn(b.reshape(b.cast(layer.mask, DType.BOOL), [*drive.shape[:2], 1]))
-    outputs, state = recurrent.recur(b, cell, in_turn(drive), tuple(given) or (zeros,) * states, mask=mask)
+    outputs, state = recurrent.recur(
+        b, cell, in_turn(drive), tuple(given) or (zeros,) * states, mask=mask, masked_cell=masked_cell
+    )
     last = state[0]
     if mask and (given or layer.get("zero_output_for_mask")):
         # Otherwise a masked step repeats the output before it, and before the first there is none.
@@ -80,7 +89,9 @@ def _recurrent(b: Builder, layer: Layer, kind: str) -> list[Node]:
     def step(drive: Node, state: recurrent.State) -> recurrent.State:
         return cell(drive, tuple(layer.quantized(b, "state", part) for part in state))
 
-    return recur(b, layer, step, b.matmul(x, kernel, bias), _STATES[kind])
+    is_plain_lstm = kind == "LSTM" and not layer.is_qkeras and layer.get("recurrent_activation") == "sigmoid"
+    masked_cell = recurrent.masked_lstm_cell(b, recall, gate, activation) if is_plain_lstm else None
+    return recur(b, layer, step, b.matmul(x, kernel, bias), _STATES[kind], masked_cell)
 
 
 def _bidirectional(b: Builder, layer: Layer) -> Sequence[Node]:

@@ -7,6 +7,8 @@ and passes that as `drive` [T, B, gates * H], with the input bias added.
 from collections.abc import Callable
 from typing import TypeAlias
 
+import numpy as np
+
 from tilewright import limits
 from tilewright.frontends.lowerings.axes import split_evenly
 from tilewright.ir import Builder, Loop, Node
@@ -22,8 +24,19 @@ Cell: TypeAlias = Callable[[Node, State], State]
 """(one step's drive, the state) -> the next state, whose first part is the output."""
 
 
+MaskedCell: TypeAlias = Callable[[Node, State, Node], State]
+"""The same, with one step of the mask, which the cell itself applies."""
+
+
 def recur(
-    b: Builder, cell: Cell, drive: Node, state: State, *, reverse: bool = False, mask: Node | None = None
+    b: Builder,
+    cell: Cell,
+    drive: Node,
+    state: State,
+    *,
+    reverse: bool = False,
+    mask: Node | None = None,
+    masked_cell: MaskedCell | None = None,
 ) -> tuple[Node, State]:
     """The output of every step, in the order of the input, and the last state.
 
@@ -34,10 +47,13 @@ def recur(
     require(drive.shape[0] > 0, "a sequence needs at least one step")
     loop = LoopBuilder(b, Loop(drive.shape[0], reverse))
     before = tuple(loop.carried(b.broadcast(x, (drive.shape[1], x.shape[-1]))) for x in state)
-    after = cell(loop.sliced(drive), before)
-    if mask:
-        counts = loop.sliced(mask)
-        after = tuple(b.map(Fn.WHERE, counts, *pair) for pair in zip(after, before, strict=True))
+    if mask and masked_cell:
+        after = masked_cell(loop.sliced(drive), before, loop.sliced(mask))
+    elif mask:
+        counts, new = loop.sliced(mask), cell(loop.sliced(drive), before)
+        after = tuple(b.map(Fn.WHERE, counts, *pair) for pair in zip(new, before, strict=True))
+    else:
+        after = cell(loop.sliced(drive), before)
     last, (outputs,), _ = loop.close(after, sliced=after[:1])
     return outputs, tuple(last)
 
@@ -81,5 +97,26 @@ def lstm_cell(
         parts = dict(zip(order, split_evenly(b, gates, -1, 4), strict=True))
         memory = b.add(b.mul(gate(parts["f"]), memory), b.mul(gate(parts["i"]), activation(parts["c"])))
         return b.mul(gate(parts["o"]), squash(memory)), memory
+
+    return cell
+
+
+def masked_lstm_cell(b: Builder, weights: Node, gate: Activation, activation: Activation) -> MaskedCell:
+    """`weights` is in the order "ifco". A masked step sets the gates so that they keep the state.
+
+    That reads the mask once. Selecting each state reads it four times, which the AI Engines cannot route.
+    """
+
+    def each_gate(*values: int) -> Node:
+        return b.constant(np.repeat(values, weights.shape[0]), weights.dtype)
+
+    def cell(drive: Node, state: State, counts: Node) -> State:
+        hidden, memory = state
+        sums = b.add(drive, b.matmul(hidden, weights))
+        # The candidate's place among the gates is free, so it says how much of the old output stays.
+        gates = b.map(Fn.WHERE, counts, b.mul(gate(sums), each_gate(1, 1, 0, 1)), each_gate(0, 1, 1, 0))
+        admit, keep, stay, show = split_evenly(b, gates, -1, 4)
+        memory = b.add(b.mul(keep, memory), b.mul(admit, activation(split_evenly(b, sums, -1, 4)[2])))
+        return b.add(b.mul(show, activation(memory)), b.mul(stay, hidden)), memory
 
     return cell
