@@ -198,11 +198,9 @@ def _rebuilt(source: Source, options: Options, dump_to: StrPath | None = None) -
     """The design that the options name, at their batch. The model and its data are not read again."""
     if source.rows_per_call and options.batch not in (None, source.rows_per_call):
         calls = source.calibration
-        changed = read_source(source.imported, replace(options, input_shape={}, outputs=(), fix_input={}))
-        if calls:
-            samples = {port: np.concatenate([call[port] for call in calls]) for port in calls[0]}
-            changed = _with_calibration(changed, samples)
-        source = replace(changed, notes=source.notes)
+        samples = calls and {port: np.concatenate([call[port] for call in calls]) for port in calls[0]}
+        already_applied = replace(options, input_shape={}, outputs=(), fix_input={})
+        source = replace(read_source(source.imported, already_applied, None, samples), notes=source.notes)
     return _translate(source, options, backend(options).lower, dump_to)
 
 

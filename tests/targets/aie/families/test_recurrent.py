@@ -81,3 +81,11 @@ def test_the_code_does_not_grow_with_the_steps():
         return artifact.program.sources["src/kernels/network_0.cpp"]
 
     assert kernel(20).replace("kSteps = 20", "kSteps = 200") == kernel(200)
+
+
+def test_a_budget_keeps_the_loop_at_the_batch_that_it_chooses():
+    artifact = tilewright.compile(
+        model("gru"), target="vek280", calibrate=samples(5), io="stream", min_rate=6e6
+    )
+    assert artifact.options.batch > 2
+    assert any(isinstance(node.op, IntegerRecurrent) for node in artifact.program.graph.nodes)
