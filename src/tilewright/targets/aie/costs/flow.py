@@ -13,10 +13,13 @@ from tilewright.targets.aie.costs.pipeline import (
     fill_cycles,
     route_interval,
 )
+from tilewright.targets.aie.routing.fifos import Backlog
 from tilewright.targets.aie.routing.wiring import Wiring
 
 Times = NDArray[np.float64]
 _ROUNDING = 1e-9
+_BUFFERED = 2
+"""The firings' worth of data that any branch takes into its first ping-pong buffer."""
 
 
 @dataclass(frozen=True)
@@ -37,25 +40,33 @@ def flow_estimate(wiring: Wiring, interval: int) -> Estimate:
     return Estimate(round(max(interval, route_interval(wiring))), round(max(ends) + STREAM_CYCLES), {})
 
 
-def backlogs(wiring: Wiring) -> dict[tuple[int, int, int], float]:
-    """By (layer, operand, maker): the calls' worth of data that piles up while other operands are late."""
+def backlogs(wiring: Wiring) -> dict[tuple[int, int, int], Backlog]:
+    """By (layer, operand, maker): what piles up while the other operands are late."""
     interval = wiring.slowest_layer
     calls = math.ceil(flow_estimate(wiring, interval).latency / interval) + 3
-    found: dict[tuple[int, int, int], float] = {}
-    # What the layers' windows alone require must fit whatever their speeds are, or the graph would deadlock.
-    for schedule in (_schedule(wiring, calls, interval, takes_time) for takes_time in (True, False)):
-        for layer, arrivals in enumerate(schedule.arrivals):
-            ready = np.max(list(arrivals.values()), axis=0)
-            for (operand, maker), times in arrivals.items():
-                if maker is not None and len(arrivals) > 1:
-                    made = np.searchsorted(schedule.done[maker], [times, ready], side="right")
-                    backlog = float((made[1] - made[0]).max() / wiring.splits[maker].firings)
-                    found[layer, operand, maker] = max(backlog, found.get((layer, operand, maker), 0))
+    timed, least = (_piles(wiring, _schedule(wiring, calls, interval, each)) for each in (True, False))
+    return {
+        key: Backlog(max(timed[key], least[key]), least[key] + _BUFFERED / wiring.splits[key[2]].firings)
+        for key in timed
+    }
+
+
+def _piles(wiring: Wiring, schedule: _Schedule) -> dict[tuple[int, int, int], float]:
+    found = {}
+    for layer, arrivals in enumerate(schedule.arrivals):
+        ready = np.max(list(arrivals.values()), axis=0)
+        for (operand, maker), times in arrivals.items():
+            if maker is not None and len(arrivals) > 1:
+                made = np.searchsorted(schedule.done[maker], [times, ready], side="right")
+                found[layer, operand, maker] = float((made[1] - made[0]).max() / wiring.splits[maker].firings)
     return found
 
 
 def _schedule(wiring: Wiring, calls: int, pace: int | None, takes_time: bool = True) -> _Schedule:
-    """The host sends a call in `pace` cycles, or else as fast as its streams can."""
+    """The host sends a call in `pace` cycles, or else as fast as its streams can.
+
+    Without `takes_time`, only the layers' windows delay them. What piles up then must fit at any speed.
+    """
     parts, device, schedule = wiring.parts, wiring.device, _Schedule([], [])
     for layer, split in enumerate(wiring.splits):
         needs = (np.arange(calls)[:, None] + parts.layers[layer].progress(split)).ravel()

@@ -66,7 +66,7 @@ def _add_fifos(wiring: Wiring) -> None:
     for (layer, operand, maker), backlog in backlogs(wiring).items():
         route, value = wiring.routes[layer, operand], wiring.parts.layers[maker].output
         spare = sum((each[0].halves - 1) / each[0].repetitions for each in route.hops)
-        if backlog > spare + 1 / wiring.readers[layer, operand][0].transfers:
+        if backlog.most > spare + 1 / wiring.readers[layer, operand][0].transfers:
             wiring.fifos.setdefault((layer, operand), {}).update(
                 (stream, fifos_for(backlog, stream.pattern.volume * value.dtype.itemsize, wiring.device))
                 for stream in wiring.written[value]
