@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from support.aie import assert_exact, dense, graph_of, random_values, requantize
+from support.aie import assert_exact, dense, graph_of, lower, random_values, requantize
 from tilewright.ir import Builder, DType, ops
 from tilewright.ir.ops import Reduction, Window
 from tilewright.targets.aie.plan import Plan, read_only_buffers
@@ -91,3 +91,13 @@ def test_weights_that_fit_no_tile_stream_from_memory_tiles():
     x = conv(conv(image(2, 7, 7, 128), 128), 1024, 1)
     program = assert_exact(graph_of(dense(np.random.default_rng(0), x, 100)), max_tiles=4, optlevel=1)
     assert len(read_only_buffers(netlist_of(program))) >= 3
+
+
+def test_a_burst_does_not_enlarge_the_blocks_of_a_fifo():
+    x = image(1, 40, 16, 8)
+    for n in range(6):
+        x = conv(x, 8, 11, name=f"deep{n}")
+    program = lower(graph_of(add(x, conv(conv(x, 8), 8, name="second"))), optimize="tiles", optlevel=1)
+    rings = [buffer for buffer in netlist_of(program).shared_buffers if "fifo" in buffer.name]
+    assert rings
+    assert all(ring.size_bytes <= 4 * 16 * 8 for ring in rings)

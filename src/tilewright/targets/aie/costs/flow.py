@@ -18,6 +18,8 @@ from tilewright.targets.aie.routing.wiring import Wiring
 
 Times = NDArray[np.float64]
 _ROUNDING = 1e-9
+_INSTANT = 1e-2
+"""In cycles, for a call in any layer. With one speed for all, a burst piles up nowhere."""
 _BUFFERED = 2
 """The firings' worth of data that any branch takes into its first ping-pong buffer."""
 
@@ -91,7 +93,8 @@ def _schedule(wiring: Wiring, calls: int, pace: int | None, takes_time: bool = T
                 sending = max(made.writes) / device.stream_bytes
                 arrivals[operand, maker] = schedule.done[maker][firings] + (sending + delay) * takes_time
         # Each firing starts when its data is there, and a period after the one before.
-        steps = np.arange(len(needs), dtype=float) * split.period(device) * takes_time
+        period = split.period(device) if takes_time else _INSTANT / split.firings
+        steps = np.arange(len(needs), dtype=float) * period
         starts = np.maximum.accumulate(np.max(list(arrivals.values()), axis=0) - steps) + steps
         schedule.done.append(starts + fill_cycles(split) * takes_time)
         schedule.arrivals.append(arrivals)
