@@ -17,8 +17,8 @@ from benchmarks import neuron_networks as networks
 from tilewright.ir import DType
 
 SHALLOW, DEEP = 3, 48
-TOKENS, WIDTH = 128, 256
-_RUNS = 3
+TOKENS, WIDTHS = 128, (256, 768)
+_RUNS = 2
 
 
 def cpu_seconds(work: Callable[[], object]) -> float:
@@ -30,9 +30,9 @@ def cpu_seconds(work: Callable[[], object]) -> float:
     return min(times)
 
 
-def measure(depth: int) -> tuple[float, float]:
+def measure(width: int, depth: int) -> tuple[float, float]:
     """To compile, and to copy the weights."""
-    graph = networks.encoder(TOKENS, WIDTH, depth=depth)
+    graph = networks.encoder(TOKENS, width, width // 64, depth=depth)
     weights = [node.constant for node in graph.nodes if node.constant is not None]
     return (
         cpu_seconds(lambda: tilewright.compile(graph, target="trn2")),
@@ -41,11 +41,16 @@ def measure(depth: int) -> tuple[float, float]:
 
 
 def main() -> int:
-    (shallow, _), (deep, copying) = measure(SHALLOW), measure(DEEP)
-    print(f"{SHALLOW} layers compile in {shallow:.3f} s, and {DEEP} in {deep:.3f} s.")
-    ratio = (deep - copying) / shallow
-    print(f"Copying the weights of {DEEP} takes {copying:.3f} s. Without that, it is {ratio:.2f} x.")
-    return int(deep > 2 * shallow + copying)
+    print(
+        f"| Width | {SHALLOW} layers, s | {DEEP} layers, s | Copying their weights, s | Ratio without that |"
+    )
+    print("|---" * 5 + "|")
+    ratios = []
+    for width in WIDTHS:
+        (shallow, _), (deep, copying) = measure(width, SHALLOW), measure(width, DEEP)
+        ratios.append((deep - copying) / shallow)
+        print(f"| {width} | {shallow:.2f} | {deep:.2f} | {copying:.2f} | {ratios[-1]:.1f} |", flush=True)
+    return int(max(ratios) > 2)
 
 
 if __name__ == "__main__":

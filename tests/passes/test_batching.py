@@ -5,7 +5,7 @@ from support.canonical import assert_close, random_inputs, weights
 from support.graphs import graph_of
 from support.tangled_graphs import tangled_graph
 from tilewright.errors import Refusal
-from tilewright.ir import Builder, DType, interpreter
+from tilewright.ir import Builder, DType, Graph, Parameter, TensorType, interpreter
 from tilewright.ir.ops import Reduction
 from tilewright.passes.batching import rows_per_call
 from tilewright.passes.rebatch import with_batch
@@ -81,3 +81,11 @@ def test_random_graphs_treat_each_half_of_a_doubled_batch_as_they_did_the_whole(
             axis = np.flatnonzero(np.not_equal(found.shape, first[name].shape))[0]
             assert np.allclose(found, np.concatenate([first[name], second[name]], axis)), f"seed {seed}"
     assert doubled > 50
+
+
+@pytest.mark.parametrize(("stored", "rows"), [((1, 1, 4), 3), ((3, 1, 4), None)])
+def test_absent_weights_are_not_read(stored, rows):
+    b = Builder()
+    x, token = b.input("x", (3, 2, 4)), b.apply(Parameter("token", TensorType(stored, DType.F32)))
+    graph = Graph("absent", {"x": x}, {"y": b.concat([b.broadcast(token, (3, 1, 4)), x], 1)})
+    assert rows_per_call(graph) == rows

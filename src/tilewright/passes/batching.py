@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilewright.ir import Graph, Node, in_order, interpreter, loops, ops
+from tilewright.ir import Graph, Node, Parameter, in_order, interpreter, loops, ops
 from tilewright.ir.ops import integer
 from tilewright.ir.ops.recurrent import IntegerRecurrent, Recurrent
 from tilewright.ir.ops.state_space import SelectiveScan
+from tilewright.ir.parameter import is_absent
 
 _ARITHMETIC_ACROSS_AXES = (ops.MatMul, ops.Reduce, ops.Scan, ops.Composite)
 
@@ -120,6 +121,12 @@ def rows_per_call(graph: Graph) -> int | None:
 def _same_for_every_row(operand: Node, axis: int, rows: int, inner: int) -> bool:
     if any(isinstance(source.op, ops.Input) for source in in_order([operand])):
         return False
+    if any(map(is_absent, in_order([operand]))):
+        # Without their values, weights are known to be alike only where they were broadcast.
+        recipe = operand.op.source if isinstance(operand.op, Parameter) else None
+        if not (isinstance(recipe, Node) and isinstance(recipe.op, ops.Broadcast)):
+            return False
+        return ((1,) * operand.rank + recipe.inputs[0].shape)[axis - operand.rank] == 1
     value = interpreter.compute([operand], {})[operand]
     by_row = np.moveaxis(value, axis, -1).reshape(-1, rows, inner)
     return bool((by_row == by_row[:, :1]).all())

@@ -290,9 +290,8 @@ class _Scheduler:
                 continue
             if slot.flow is Flow.CARRIED:
                 current = self.result.values[arguments[slot]]
-                view, last = (
-                    replace(current, buffer=replace(current.buffer, label=value.layer)) for _ in "ab"
-                )
+                own = replace(current.buffer, label=value.layer, may_be_infinite=value in self._infinite)
+                view, last = replace(current, buffer=own), replace(current, buffer=replace(own))
                 self._edges |= dict.fromkeys(read.values(), last)
                 body.carried.append(
                     Carried(
