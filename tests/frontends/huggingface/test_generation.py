@@ -13,6 +13,7 @@ from tilewright.cli.main import main
 from tilewright.passes import loops
 from tilewright.runtime.text import TextGenerator
 from tilewright.targets.neuron import capacity
+from tilewright.targets.neuron.graph import parallel
 
 pytestmark = pytest.mark.frameworks
 torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
@@ -70,6 +71,18 @@ def test_logits_in_bf16(kind, options):
     ]
     for ours, theirs in zip(found, logits_of(model, tokens)[4:], strict=True):
         assert ours @ theirs / np.linalg.norm(ours) / np.linalg.norm(theirs) > 0.999
+
+
+@pytest.mark.parametrize(("kind", "is_loop"), [("llama", True), ("gpt2", False), ("mixtral", True)])
+def test_ranks_divide_the_tokens_of_a_long_prompt(kind, is_loop, monkeypatch):
+    monkeypatch.setattr(parallel, "_LEAST_NARROWED_BYTES", 1)
+    monkeypatch.setattr(loops, "_LEAST_NODES_SAVED", 1 if is_loop else 1000)
+    model, rows = tiny(kind), [prompt(30), prompt(9)]
+    artifact = compiled(model, tensor_parallel=2, batch=2, max_length=40, buckets=(32,))
+    assert "ncc.reduce_scatter" in artifact.entries["prefill_32"].sources["kernels.py"]
+    assert [x.tolist() for x in tilewright.load(artifact).generate(rows, 2)] == [
+        greedy(model, x, 2) for x in rows
+    ]
 
 
 def test_any_prompt_that_fits_the_cache(llama):

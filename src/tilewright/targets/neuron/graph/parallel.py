@@ -3,6 +3,9 @@
 A dense layer whose input every rank has is split by output channels, in whole heads. Its result stays split
 through elementwise work, views, attention and the cache, until a layer consumes the split axis and the ranks
 add up their partial sums. Anything else first gathers its operands.
+
+For a long prompt, each rank adds up only its share of the tokens, and keeps those through the residual and
+the norm. That moves the same bytes as an all-reduce, and divides the work in between.
 """
 
 import math
@@ -12,7 +15,7 @@ import numpy as np
 
 from tilewright.ir import Builder, DType, Graph, Node, Op, ops
 from tilewright.ir.ops import Fn, Reduction
-from tilewright.ir.ops.loops import Flow, Slot, yielded
+from tilewright.ir.ops.loops import Flow, Slot, back_edges, yielded
 from tilewright.ir.ops.microscaling import MX_DEPTH
 from tilewright.passes.rewrite import rebuild, with_operands
 from tilewright.targets.neuron.graph import shards
@@ -22,6 +25,7 @@ from tilewright.targets.neuron.graph.shards import (
     AllGather,
     AllReduce,
     Cut,
+    ReduceScatter,
     Shard,
     Sharding,
     part_count,
@@ -33,6 +37,8 @@ _VOCABULARY_ELEMENTS = 1 << 22
 """A table or a matrix of this size is worth an exchange of its own, and padding if it does not divide."""
 _LEAST_NARROWED_BYTES = 1 << 20
 """From here on an all-reduce's time goes with its size."""
+_LEAST_TOKENS = 16
+"""For a rank. With fewer, the second exchange costs more than dividing the norm saves."""
 
 
 def rank_graph(graph: Graph, ranks: int) -> Graph:
@@ -86,7 +92,7 @@ class _Sharder:
         if state in self._open:
             self._part(state, self._as_it_lies(node)[1])
         cuts = self._as_it_lies(state)[1]
-        return self._part(node, cuts) or self._own_slice(node, cuts)
+        return self._in_parts(node, cuts)
 
     def _as_it_lies(self, node: Node) -> tuple[Node, Sharding]:
         return self._split.get(node) or (self._gathered(node), ())
@@ -119,7 +125,7 @@ class _Sharder:
         else:
             order = op.order if isinstance(op, ops.Transpose) else range(node.rank)
             before = tuple(Cut(order[axis] - node.rank, parts) for axis, parts in cuts)
-            own = b.apply(op, *(self._part(x, before) or self._own_slice(x, before) for x in node.inputs))
+            own = b.apply(op, *(self._in_parts(x, before) for x in node.inputs))
         if cuts:
             self._split[node] = own, cuts
         else:
@@ -144,6 +150,17 @@ class _Sharder:
             return b.slice(node, [slice(size) for size in shards.part_shape(node.shape, own)])
         return b.apply(Shard(node, cuts, self._ranks)) if node.is_constant else None
 
+    def _in_parts(self, node: Node, cuts: Sharding) -> Node:
+        return self._part(node, cuts) or self._own_slice(node, cuts)
+
+    def _by_tokens(self, node: Node) -> Sharding:
+        """For the activations of a long prompt; otherwise no cut."""
+        is_large = node.rank > 1 and node.dtype is DType.F32 and node.type.nbytes >= _LEAST_NARROWED_BYTES
+        divides = (
+            is_large and node.shape[-2] % self._ranks == 0 and node.shape[-2] >= _LEAST_TOKENS * self._ranks
+        )
+        return (Cut(-2, self._ranks),) if divides and self._graph.state else ()
+
     def _own_slice(self, node: Node, cuts: Sharding) -> Node:
         """Of a value that every rank has whole. The indices are a weight, as all ranks share the code."""
         b, x = Builder(node.layer), self._gathered(node)
@@ -154,6 +171,9 @@ class _Sharder:
 
     def _shard(self, b: Builder, node: Node) -> bool:
         op = node.op
+        if isinstance(op, ops.Argument) and op.slot.flow is Flow.CARRIED and (cuts := self._by_tokens(node)):
+            self._split[node] = b.apply(op, self._in_parts(node.inputs[0], cuts)), cuts
+            return True
         if isinstance(op, ops.Repeat | ops.Result):
             return self._shard_edge(b, node)
         if not self._partial.keys().isdisjoint(node.inputs):
@@ -172,6 +192,8 @@ class _Sharder:
         if (moved := _follow(node, cuts)) is None:
             return False
         parts = [self._part(operand, cuts) for operand in node.inputs]
+        if isinstance(op, ops.Elementwise) and cuts == self._by_tokens(node):
+            parts = [self._in_parts(operand, cuts) for operand in node.inputs]
         if isinstance(op, ops.Attention) and parts[3:] == [None]:
             parts[3] = self._own_slice(node.inputs[3], cuts)
         if None in parts:
@@ -186,13 +208,14 @@ class _Sharder:
             if cuts := self._slots.get((node.inputs[0], op.slot)):
                 self._split[node] = b.apply(op, self._whole[node.inputs[0]]), cuts
             return bool(cuts)
+        arguments = [self._as_it_lies(x) for x in back_edges(node)]
         values = []
-        for slot, x in yielded(node).items():
-            value, self._slots[node, slot] = (
-                self._as_it_lies(x) if slot.flow is Flow.LISTED else (self._gathered(x), ())
-            )
-            values.append(value)
-        self._whole[node] = b.apply(op, *map(self._gathered, node.inputs[: -len(values)]), *values)
+        for place, (slot, x) in enumerate(yielded(node).items()):
+            cuts = arguments[place][1] if slot.flow is Flow.CARRIED else ()
+            own = self._as_it_lies(x) if slot.flow is Flow.LISTED else (self._in_parts(x, cuts), cuts)
+            values.append(own[0])
+            self._slots[node, slot] = own[1]
+        self._whole[node] = b.apply(op, *(argument for argument, _ in arguments), *values)
         return True
 
     def _shard_cache(self, b: Builder, node: Node, cuts: Sharding) -> bool:
@@ -208,7 +231,7 @@ class _Sharder:
             of_mask = tuple(Cut(axis - 2, count) for axis, count in cuts)
             parts = [self._part(inputs[0], cuts), *(self._part(x, by_heads) for x in inputs[1:5])]
             parts += [
-                self._part(inputs[5], of_mask) or self._own_slice(inputs[5], of_mask),
+                self._in_parts(inputs[5], of_mask),
                 self._gathered(inputs[6]),
             ]
         if None not in parts:
@@ -279,10 +302,15 @@ class _Sharder:
         is_narrow = (
             all(x.dtype is DType.BF16 for x in node.inputs[:2]) and term.type.nbytes >= _LEAST_NARROWED_BYTES
         )
-        total = b.apply(
-            AllReduce(self._ranks, node.rank - 1), b.cast(term, DType.BF16) if is_narrow else term
-        )
-        self._whole[node] = b.cast(total, node.dtype).named(node.name)
+        term = b.cast(term, DType.BF16) if is_narrow else term
+        if cuts := self._by_tokens(node):
+            self._split[node] = (
+                b.cast(b.apply(ReduceScatter(self._ranks, node.rank - 2), term), node.dtype),
+                cuts,
+            )
+        else:
+            total = b.apply(AllReduce(self._ranks, node.rank - 1), term)
+            self._whole[node] = b.cast(total, node.dtype).named(node.name)
 
     def _is_summed_later(self, node: Node) -> bool:
         """As the results of experts are, after which there is less to exchange."""

@@ -113,3 +113,10 @@ class AllGather(Collective):
         sizes = list(x.shape)
         sizes[self.axis] *= self.ranks
         return replace(x, shape=tuple(sizes))
+
+
+@dataclass(frozen=True)
+class ReduceScatter(Collective):
+    def infer(self, *operands: TensorType) -> TensorType:
+        (x,) = operands
+        return replace(x, shape=part_shape(x.shape, (Cut(self.axis - x.rank, self.ranks),)))

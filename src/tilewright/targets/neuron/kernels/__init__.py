@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from tilewright.ir import Op, ops
 from tilewright.targets.neuron.graph.decoding import BlockedAttention, RoutedMatMul
 from tilewright.targets.neuron.graph.mirroring import FoldedAllReduce, PackedMatMul, VectorMatMul
-from tilewright.targets.neuron.graph.shards import AllGather, AllReduce
+from tilewright.targets.neuron.graph.shards import AllGather, AllReduce, ReduceScatter
 from tilewright.targets.neuron.kernels import (
     attention,
     collective,
@@ -40,6 +40,7 @@ WRITERS: Mapping[type[Op], tuple[str, Callable[[KernelBuilder], str]]] = {
     PackedMatMul: ("matmul", matvec.matvec),
     FoldedAllReduce: ("all_reduce", vectors.all_reduce),
     AllReduce: ("all_reduce", collective.all_reduce),
+    ReduceScatter: ("reduce_scatter", collective.reduce_scatter),
     AllGather: ("all_gather", collective.all_gather),
 }
 

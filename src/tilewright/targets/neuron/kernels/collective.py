@@ -13,6 +13,11 @@ def all_gather(k: KernelBuilder) -> str:
     return f"Puts {list(k.step.shape)} together from {_exchange(k, 'all_gather', collective_dim=0)} ranks"
 
 
+def reduce_scatter(k: KernelBuilder) -> str:
+    ranks = _exchange(k, "reduce_scatter", collective_dim=0, op="nl.add")
+    return f"Adds up its own {list(k.step.shape)} over {ranks} ranks"
+
+
 def _exchange(k: KernelBuilder, name: str, **arguments: object) -> int:
     op, (source,), ((_, view),) = k.step.node.op, k.step.operands, k.step.results
     assert isinstance(op, Collective) and isinstance(source, Stored)

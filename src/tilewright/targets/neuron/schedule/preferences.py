@@ -11,6 +11,7 @@ from tilewright.ir import Graph, Node, Shape, loops, ops
 from tilewright.ir.ops.loops import Flow
 from tilewright.targets.neuron.graph.decoding import BlockedAttention, RoutedMatMul
 from tilewright.targets.neuron.graph.kinds import POINTWISE
+from tilewright.targets.neuron.graph.shards import ReduceScatter
 
 
 class Preference(NamedTuple):
@@ -50,6 +51,8 @@ def _of_operands(node: Node, own: Preference | None) -> list[Preference | None]:
             return [last]
         case BlockedAttention():
             return [last, last, last, None, None, second_last]
+        case ReduceScatter(_, axis):
+            return [Preference((axis,))]
         case ops.UpdateSlice():
             return []
         case ops.Pool():

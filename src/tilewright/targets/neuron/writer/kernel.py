@@ -99,6 +99,10 @@ class KernelBuilder:
         span = frame.partition.span
         count = ceil_div(span.most, PARTITIONS)
         tile = self.code.tile("panel", dtype, span.size if count == 1 else PARTITIONS, [count, *frame.sizes])
+        is_plain = count > 1 and len(frame.free) == 1 and self.settings.block
+        if is_plain and isinstance(term, Stored) and not self.memory.lies_as([term], frame):
+            self.memory.fill_turned(tile, term, frame)
+            return tile
         room = 2 * TILE_ELEMENTS // math.prod(walk.span.most for walk in frame.free)
         several = count > 1 and room > 1 and span == Span.whole(count * PARTITIONS) and len(frame.free) == 1
         with self.code.scope():

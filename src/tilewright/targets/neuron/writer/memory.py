@@ -21,6 +21,8 @@ from tilewright.targets.neuron.writer.integers import Int, variable
 from tilewright.targets.neuron.writer.tiles import Cut, Run, Tile
 
 TURN = "turn"
+_TURNED_ELEMENTS = 4096
+"""Of each partition, for one transfer of an operand that is transposed on its way in."""
 _TRANSPOSABLE = (DType.BF16, DType.F16, DType.F32)
 
 
@@ -125,6 +127,20 @@ class Memory:
             return None
         with self._code.hoisted(access.names):
             return self._tall(access)
+
+    def fill_turned(self, dst: Tile, leaf: Leaf, frame: Frame) -> None:
+        """As `load_tall`, for a leaf that must be transposed. One transfer brings several of the tiles."""
+        code, walk, (across,) = self._code, frame.partition, frame.free
+        tiles = max(_TURNED_ELEMENTS // (ceil_div(across.span.most, PARTITIONS) * PARTITIONS), 1)
+        with code.scope():
+            chunk = code.loop("c", walk.span, tiles * PARTITIONS)
+            flipped = self._flipped(
+                self._access(leaf, replace(frame, partition=walk._replace(span=chunk))), True
+            )
+            assert flipped is not None
+            source, piece = self._tall(flipped), code.loop("j", chunk, PARTITIONS)
+            part = source.part(None, Cut(piece.index * PARTITIONS, piece.size))
+            self._turn(part, flipped, dst.part(chunk.index * tiles + piece.index, partitions=piece.size))
 
     def lies_as(self, leaves: Iterable[Leaf], frame: Frame) -> bool:
         """Whether none of them would be transposed on its way into this frame."""
@@ -262,7 +278,7 @@ class Memory:
             into = None
         tile = into or code.tile(f"{name}_tile", buffer.dtype, access.partition.span.size, sizes)
         if flipped:
-            self._read_transposed(flipped, _flat(tile))
+            self._turn(self._tall(flipped), flipped, _flat(tile))
         else:
             self._note(access)
             self._fetch(tile, access)
@@ -306,9 +322,8 @@ class Memory:
             self._fetch(tile.part(whole, partitions=rest), replace(access, partition=last))
         return tile
 
-    def _read_transposed(self, flipped: Access, dst: Tile) -> None:
+    def _turn(self, source: Tile, flipped: Access, dst: Tile) -> None:
         code, buffer, span = self._code, flipped.buffer, flipped.partition.span
-        source = self._tall(flipped)
         with code.scope():
             block = code.loop("b", span, BANK)
             dtype = self.flipped_type(source.dtype if source.dtype in _TRANSPOSABLE else DType.F32)
