@@ -5,8 +5,11 @@
 Times are measured CPU seconds of the simulator.
 """
 
+import io
+import subprocess
 import sys
 import time
+import wave
 from typing import Any
 
 import numpy as np
@@ -18,6 +21,7 @@ from tilewright.runtime.text import TextGenerator
 
 SMOL, WHISPER, T5 = "HuggingFaceTB/SmolLM2-135M-Instruct", "openai/whisper-tiny", "google-t5/t5-small"
 PROMPT = "The three most important things to know about compilers are"
+SPEECH = "The quick brown fox jumps over the lazy dog."
 TOKENS, POSITIONS = 32, 64
 
 
@@ -63,9 +67,11 @@ def agreement(weights: str | None) -> bool:
 
 
 def whisper() -> bool:
-    """The sound is a few gliding tones, since the project ships no speech."""
-    seconds = np.arange(48_000) / 16_000
-    sound = sum(np.sin(2 * np.pi * pitch * seconds * (1 + seconds / 9)) for pitch in (220, 660, 1300)) / 9
+    """The project ships no recording, so `espeak-ng` speaks the sentence."""
+    spoken = subprocess.run(["espeak-ng", "--stdout", SPEECH], capture_output=True, check=True).stdout
+    with wave.open(io.BytesIO(spoken)) as file:
+        rate, samples = file.getframerate(), np.frombuffer(file.readframes(file.getnframes()), np.int16)
+    sound = np.interp(np.arange(0, len(samples), rate / 16_000), np.arange(len(samples)), samples / 2**15)
     extractor = transformers.AutoFeatureExtractor.from_pretrained(WHISPER)
     features = extractor(sound, sampling_rate=16_000, return_tensors="pt").input_features
     model = transformers.AutoModelForSpeechSeq2Seq.from_pretrained(WHISPER)
