@@ -10,7 +10,15 @@
 // A call that is not inlined spills the accumulators that it is passed.
 #define TW_ALWAYS __attribute__((always_inline))
 
+// Between the head and the body of a loop that has at least one pass. Vitis pipelines an innermost loop and
+// the loop around it, but for AIE-MLv2 only where it is asked to.
+#define TW_PIPELINED(passes) chess_prepare_for_pipelining chess_loop_range(passes, passes)
+
 namespace tw {
+
+// Vitis never puts two accesses to one resource in the same cycle, where they would stall on their bank.
+inline constexpr aie_dm_resource kWeightBank = aie_dm_resource::a, kUpperWeightBank = aie_dm_resource::b,
+                                 kInputBank = aie_dm_resource::c;
 
 // Whether a kernel was passed this argument: one that it lacks is nullptr.
 template <class Argument>

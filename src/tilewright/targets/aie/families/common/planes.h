@@ -13,7 +13,7 @@ template <unsigned Count, unsigned Size, unsigned Stride>
 TW_ALWAYS inline Bytes<Count * Size> pixels(const uint8* from) {
     constexpr unsigned kBytes = Count * Size;
     if constexpr (Stride == 1 || Count == 1) {
-        return aie::load_unaligned_v<kBytes>(from, Size);
+        return aie::load_unaligned_v<kBytes, kInputBank>(from, Size);
     } else if constexpr (Stride % 2 == 0 && kBytes <= 64) {
         return aie::filter_even(pixels<2 * Count, Size, Stride / 2>(from), Size);
     } else if constexpr (kBytes > 16) {
@@ -196,8 +196,8 @@ template <class P, unsigned Planes, class Body>
 TW_ALWAYS inline void each_tap(Body body) {
     constexpr unsigned kTogether = P::kColumnTaps <= 5 ? P::kColumnTaps : 1;
     unsigned plane = 0, down = 0, across = 0;
-    for (unsigned pass = 0; pass < Planes * P::kRowTaps * P::kColumnTaps / kTogether; ++pass)
-        chess_prepare_for_pipelining {
+    constexpr unsigned kPasses = Planes * P::kRowTaps * P::kColumnTaps / kTogether;
+    for (unsigned pass = 0; pass < kPasses; ++pass) TW_PIPELINED(kPasses) {
             unrolled<kTogether>([&](unsigned n) TW_ALWAYS { body(plane, down, across + n); });
             const bool ends_row = across + kTogether == P::kColumnTaps;
             const bool ends_plane = ends_row & (down + 1 == P::kRowTaps);

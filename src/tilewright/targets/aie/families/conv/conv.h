@@ -23,38 +23,40 @@ TW_ALWAYS inline void conv_sums(const uint8* x, const typename P::Weight* __rest
         const uint8* first_plane = x;
         if constexpr (P::kDepth < P::kPlanes) first_plane += place[planes::kPlaceWords + group] * kPlaneBytes;
 
-        for (unsigned index = 0; index < Run::kCount; index += kRows) {
-            Run runs[kRows];
-            Product sums[kRows * kColumns];
-            unrolled<kRows>([&](unsigned r)
-                                TW_ALWAYS { runs[r] = Run(planes::within(index + r, 0, Run::kCount - 1)); });
-            if constexpr (given<Bias>) {
+        for (unsigned index = 0; index < Run::kCount; index += kRows)
+            TW_PIPELINED((Run::kCount + kRows - 1) / kRows) {
+                Run runs[kRows];
+                Product sums[kRows * kColumns];
+                unrolled<kRows>([&](unsigned r) TW_ALWAYS {
+                    runs[r] = Run(planes::within(index + r, 0, Run::kCount - 1));
+                });
+                if constexpr (given<Bias>) {
+                    unrolled<kRows * kColumns>([&](unsigned n) TW_ALWAYS {
+                        sums[n] = Product(
+                            biased<typename P::Sum, Product::size_C>(bias, group * kColumns + n / kRows));
+                    });
+                }
+                const typename P::Weight* w = weights;
+                planes::each_tap<P, P::kDepth>([&](unsigned plane, unsigned down, unsigned across) TW_ALWAYS {
+                    aie::vector<typename P::Input, Product::size_A> a[kRows];
+                    unrolled<kRows>([&](unsigned r) TW_ALWAYS {
+                        a[r] = runs[r].template load<typename P::Input>(first_plane + plane * kPlaneBytes,
+                                                                        down, across);
+                    });
+                    unrolled<kColumns>([&](unsigned c) TW_ALWAYS {
+                        const auto b = aie::load_v<Product::size_B, kWeightBank>(w);
+                        w += Product::size_B;
+                        unrolled<kRows>([&](unsigned r) TW_ALWAYS { sums[c * kRows + r].mac(a[r], b); });
+                    });
+                });
+                // A cascade read that the compiler moved up would make the tiles of a chain take turns.
+                if constexpr (given<From>) chess_separator_scheduler();
                 unrolled<kRows * kColumns>([&](unsigned n) TW_ALWAYS {
-                    sums[n] =
-                        Product(biased<typename P::Sum, Product::size_C>(bias, group * kColumns + n / kRows));
+                    aie::accum<typename P::Sum, Product::size_C> total = sums[n].to_accum();
+                    if constexpr (given<From>) total = aie::add(total, readincr_v<Product::size_C>(from));
+                    finish(total, runs[n % kRows], group * kColumns + n / kRows);
                 });
             }
-            const typename P::Weight* w = weights;
-            planes::each_tap<P, P::kDepth>([&](unsigned plane, unsigned down, unsigned across) TW_ALWAYS {
-                aie::vector<typename P::Input, Product::size_A> a[kRows];
-                unrolled<kRows>([&](unsigned r) TW_ALWAYS {
-                    a[r] = runs[r].template load<typename P::Input>(first_plane + plane * kPlaneBytes, down,
-                                                                    across);
-                });
-                unrolled<kColumns>([&](unsigned c) TW_ALWAYS {
-                    const auto b = aie::load_v<Product::size_B>(w);
-                    w += Product::size_B;
-                    unrolled<kRows>([&](unsigned r) TW_ALWAYS { sums[c * kRows + r].mac(a[r], b); });
-                });
-            });
-            // A cascade read that the compiler moved up would make the tiles of a chain take turns.
-            if constexpr (given<From>) chess_separator_scheduler();
-            unrolled<kRows * kColumns>([&](unsigned n) TW_ALWAYS {
-                aie::accum<typename P::Sum, Product::size_C> total = sums[n].to_accum();
-                if constexpr (given<From>) total = aie::add(total, readincr_v<Product::size_C>(from));
-                finish(total, runs[n % kRows], group * kColumns + n / kRows);
-            });
-        }
     }
 }
 

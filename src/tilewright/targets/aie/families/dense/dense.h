@@ -25,9 +25,9 @@ struct Weights {
     Upper upper;
 
     TW_ALWAYS aie::vector<typename P::Factor, P::kK * P::kN> block(unsigned n) const {
-        const auto first = aie::load_v<kStep>(lower + n * kStep);
+        const auto first = aie::load_v<kStep, kWeightBank>(lower + n * kStep);
         if constexpr (given<Upper>) {
-            return aie::concat(first, aie::load_v<kStep>(upper + n * kStep))
+            return aie::concat(first, aie::load_v<kStep, kUpperWeightBank>(upper + n * kStep))
                 .template cast_to<typename P::Factor>();
         } else {
             return first.template cast_to<typename P::Factor>();
@@ -48,7 +48,7 @@ TW_ALWAYS inline void dense_blocks(const typename P::Input* __restrict x, W w, B
     const auto step = [&](bool first) TW_ALWAYS {
         aie::vector<typename P::Input, Product::size_A> a[kRows];
         unrolled<kRows>([&](unsigned r) TW_ALWAYS {
-            a[r] = aie::load_v<Product::size_A>(x + r * kSteps * Product::size_A);
+            a[r] = aie::load_v<Product::size_A, kInputBank>(x + r * kSteps * Product::size_A);
         });
         x += Product::size_A;
         unrolled<Columns>([&](unsigned c) TW_ALWAYS {
@@ -72,8 +72,8 @@ TW_ALWAYS inline void dense_blocks(const typename P::Input* __restrict x, W w, B
     }
     if constexpr (P::kUnrolled) {
         for (unsigned k = kFromZero; k < kSteps; ++k) chess_unroll_loop(*) step(false);
-    } else {
-        for (unsigned k = kFromZero; k < kSteps; ++k) chess_prepare_for_pipelining step(false);
+    } else if constexpr (kSteps > kFromZero) {
+        for (unsigned k = kFromZero; k < kSteps; ++k) TW_PIPELINED(kSteps - kFromZero) step(false);
     }
     // Sums from the west are added last, so that the tiles of a chain work side by side. If the cascade's
     // FIFO cannot hold them all, a read that the compiler moved up would make the tiles take turns.
@@ -95,20 +95,35 @@ template <class P, class W, class Bias, class From, class To, class Finish>
 TW_ALWAYS inline void dense_rows(const typename P::Input* x, W w, Bias bias, From from, To to,
                                  Finish finish) {
     constexpr unsigned kColumns = P::kWidth / P::kN, kLeftOver = kColumns % P::kBlockColumns;
+    constexpr unsigned kWhole = kColumns - kLeftOver, kGroups = kWhole / P::kBlockColumns;
+    constexpr unsigned kBands = P::kRows / P::kM / P::kBlockRows;
 
-    for (unsigned row = 0; row < P::kRows / P::kM; row += P::kBlockRows) {
-        const typename P::Input* rows = x + row * P::kM * P::kDepth;
-        const auto finish_rows = [&](const auto& sums, unsigned r, unsigned column)
-                                     TW_ALWAYS { finish(sums, (row + r) * kColumns + column, column); };
-        if constexpr (kColumns > kLeftOver) {
-            for (unsigned column = 0; column < kColumns - kLeftOver; column += P::kBlockColumns) {
-                dense_blocks<P, P::kBlockColumns>(rows, w, bias, from, to, column, finish_rows);
+    const auto blocks = [&](auto columns, unsigned row, unsigned column) TW_ALWAYS {
+        dense_blocks<P, decltype(columns)::value>(x + row * P::kM * P::kDepth, w, bias, from, to, column,
+                                                  [&](const auto& sums, unsigned r, unsigned at) TW_ALWAYS {
+                                                      finish(sums, (row + r) * kColumns + at, at);
+                                                  });
+    };
+    constexpr std::integral_constant<unsigned, P::kBlockColumns> kGroup{};
+
+    if constexpr (kLeftOver == 0 && !P::kUnrolled) {
+        // With the loop down the depth there would be three, and the pipeline would drain after each row.
+        for (unsigned pass = 0, row = 0, column = 0; pass < kBands * kGroups; ++pass)
+            TW_PIPELINED(kBands * kGroups) {
+                blocks(kGroup, row, column);
+                const bool ends_row = column + P::kBlockColumns == kWhole;
+                row += ends_row ? P::kBlockRows : 0;
+                column = ends_row ? 0 : column + P::kBlockColumns;
             }
-        }
-        if constexpr (kLeftOver > 0) {
-            constexpr unsigned kFirst = kColumns - kLeftOver;
-            dense_blocks<P, kLeftOver>(rows, w, bias, from, to, kFirst, finish_rows);
-        }
+    } else {
+        for (unsigned row = 0; row < P::kRows / P::kM; row += P::kBlockRows) chess_prepare_for_pipelining {
+                if constexpr (kGroups > 0) {
+                    for (unsigned column = 0; column < kWhole; column += P::kBlockColumns)
+                        TW_PIPELINED(kGroups) blocks(kGroup, row, column);
+                }
+                if constexpr (kLeftOver > 0)
+                    blocks(std::integral_constant<unsigned, kLeftOver>(), row, kWhole);
+            }
     }
 }
 

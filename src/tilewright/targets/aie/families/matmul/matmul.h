@@ -62,23 +62,24 @@ inline void matmul(const Left* __restrict a, const Right* __restrict b, ZeroPoin
     };
 
     for (unsigned item = 0; item < P::kItems; ++item) {
-        for (unsigned column = 0; column < kColumns; ++column) {
-            const auto right = [&](unsigned step) TW_ALWAYS {
-                return block_at<P::kK, P::kN, kSteps, kColumns, P::kRightFlipped>(b, step, column);
-            };
-            Sums excess;
-            if constexpr (P::kLeftZero) excess = down([&](unsigned) TW_ALWAYS { return left_zeros; }, right);
-            for (unsigned row = 0; row < kRows; ++row, y += Product::size_C) {
-                const auto left = [&](unsigned step) TW_ALWAYS {
-                    return block_at<P::kM, P::kK, kRows, kSteps, P::kLeftFlipped>(a, row, step);
+        for (unsigned column = 0; column < kColumns; ++column) TW_PIPELINED(kColumns) {
+                const auto right = [&](unsigned step) TW_ALWAYS {
+                    return block_at<P::kK, P::kN, kSteps, kColumns, P::kRightFlipped>(b, step, column);
                 };
-                Sums total = down(left, right);
-                if constexpr (P::kLeftZero) total = aie::sub(total, excess);
-                if constexpr (given<Bias>)
-                    total = aie::add(total, biased<typename P::Sum, Product::size_C>(bias, column));
-                epilogue.store(y, total, column);
+                Sums excess;
+                if constexpr (P::kLeftZero)
+                    excess = down([&](unsigned) TW_ALWAYS { return left_zeros; }, right);
+                for (unsigned row = 0; row < kRows; ++row, y += Product::size_C) TW_PIPELINED(kRows) {
+                        const auto left = [&](unsigned step) TW_ALWAYS {
+                            return block_at<P::kM, P::kK, kRows, kSteps, P::kLeftFlipped>(a, row, step);
+                        };
+                        Sums total = down(left, right);
+                        if constexpr (P::kLeftZero) total = aie::sub(total, excess);
+                        if constexpr (given<Bias>)
+                            total = aie::add(total, biased<typename P::Sum, Product::size_C>(bias, column));
+                        epilogue.store(y, total, column);
+                    }
             }
-        }
         a += kRows * kSteps * Product::size_A;
         b += kSteps * kColumns * Product::size_B;
     }

@@ -22,21 +22,22 @@ TW_ALWAYS inline RowSums sums_row_by_row(const Code* x, int32* partials) {
     int32 *const plain = partials, *const low = plain + P::kGroup * kCount,
                  *const high = low + P::kGroup * kCount;
 
-    for (unsigned row = 0; row < P::kGroup; ++row) {
-        auto sums = aie::zeros<acc32, N>();
-        auto squares = aie::zeros<std::conditional_t<kBytes, acc32, acc64>, N>();
-        rows::along<P::kCount, N>([&](unsigned column, auto inside) TW_ALWAYS {
-            const auto codes = inside(aie::load_v<N>(x + row * P::kWidth + column), aie::zeros<Code, N>());
-            sums = aie::mac(sums, codes, aie::broadcast<Code, N>(1 << kHalfFraction<P>));
-            squares = lanes::mac(squares, codes, codes);
-        });
-        aie::store_v(plain + row * kCount, rows::folded(sums));
-        if constexpr (kBytes) {
-            aie::store_v(low + row * kCount, rows::folded(squares));
-        } else {
-            rows::store_in_two(squares, P::kSplit, high + row * kCount, low + row * kCount);
+    for (unsigned row = 0; row < P::kGroup; ++row) TW_PIPELINED(P::kGroup) {
+            auto sums = aie::zeros<acc32, N>();
+            auto squares = aie::zeros<std::conditional_t<kBytes, acc32, acc64>, N>();
+            rows::along<P::kCount, N>([&](unsigned column, auto inside) TW_ALWAYS {
+                const auto codes =
+                    inside(aie::load_v<N>(x + row * P::kWidth + column), aie::zeros<Code, N>());
+                sums = aie::mac(sums, codes, aie::broadcast<Code, N>(1 << kHalfFraction<P>));
+                squares = lanes::mac(squares, codes, codes);
+            });
+            aie::store_v(plain + row * kCount, rows::folded(sums));
+            if constexpr (kBytes) {
+                aie::store_v(low + row * kCount, rows::folded(squares));
+            } else {
+                rows::store_in_two(squares, P::kSplit, high + row * kCount, low + row * kCount);
+            }
         }
-    }
     RowSums sums{rows::by_row<rows::Sum, P::kGroup>(plain), rows::by_row<rows::Sum, P::kGroup>(low), all(0)};
     if constexpr (!kBytes) sums.high = rows::by_row<rows::Sum, P::kGroup>(high);
     return sums;
@@ -140,30 +141,31 @@ inline void normalize_bytes(const Code* __restrict x, const int32* settings, con
         const Words stretches = rows::product(moments.variance.factor, root, 0);
         const Words starts = rows::product(less_mean, stretches, 22 + mean_shift);
 
-        for (unsigned row = 0; row < P::kGroup; row += kTogether) {
-            Words stretch[kTogether];
-            Sums start[kTogether];
-            unrolled<kTogether>([&](unsigned n) TW_ALWAYS {
-                stretch[n] = all(stretches.get(row + n));
-                start[n] = Sums(all(starts.get(row + n)), mean_shift);
-            });
-            for (unsigned column = 0; column < P::kWidth; column += N) chess_prepare_for_pipelining {
-                    const auto gain = aie::load_v<N>(channels + column);
-                    const aie::accum<acc32, N> bias(aie::load_v<N>(channels + P::kWidth + column),
-                                                    bias_shift);
-                    unrolled<kTogether>([&](unsigned n) TW_ALWAYS {
-                        const unsigned at = (row + n) * P::kWidth + column;
-                        const auto codes = unpacked(aie::load_v<N>(x + at));
-                        aie::vector<int16, N> units;
-                        unrolled<N / kCount>([&](unsigned half) TW_ALWAYS {
-                            const Sums unit =
-                                aie::mac(start[n], stretch[n], codes.template extract<kCount>(half));
-                            units.insert(half, unit.to_vector<int16>(unit_shift));
+        for (unsigned row = 0; row < P::kGroup; row += kTogether) chess_prepare_for_pipelining {
+                Words stretch[kTogether];
+                Sums start[kTogether];
+                unrolled<kTogether>([&](unsigned n) TW_ALWAYS {
+                    stretch[n] = all(stretches.get(row + n));
+                    start[n] = Sums(all(starts.get(row + n)), mean_shift);
+                });
+                for (unsigned column = 0; column < P::kWidth; column += N) chess_prepare_for_pipelining {
+                        const auto gain = aie::load_v<N>(channels + column);
+                        const aie::accum<acc32, N> bias(aie::load_v<N>(channels + P::kWidth + column),
+                                                        bias_shift);
+                        unrolled<kTogether>([&](unsigned n) TW_ALWAYS {
+                            const unsigned at = (row + n) * P::kWidth + column;
+                            const auto codes = unpacked(aie::load_v<N>(x + at));
+                            aie::vector<int16, N> units;
+                            unrolled<N / kCount>([&](unsigned half) TW_ALWAYS {
+                                const Sums unit =
+                                    aie::mac(start[n], stretch[n], codes.template extract<kCount>(half));
+                                units.insert(half, unit.to_vector<int16>(unit_shift));
+                            });
+                            aie::store_v(y + at,
+                                         aie::mac(bias, units, gain).template to_vector<Result>(shift));
                         });
-                        aie::store_v(y + at, aie::mac(bias, units, gain).template to_vector<Result>(shift));
-                    });
-                }
-        }
+                    }
+            }
         x += P::kGroup * P::kWidth;
         y += P::kGroup * P::kWidth;
     }
@@ -182,16 +184,16 @@ inline void standardize(const Code* __restrict x, const int32* settings, const i
     for (unsigned first = 0; first < P::kRows; first += P::kGroup, x += P::kGroup * P::kWidth) {
         const RowMoments moments = row_moments<P>(x, settings, partials);
         const Words roots = rows::inverse_root(moments.variance.total);
-        for (unsigned row = 0; row < P::kGroup; ++row) {
-            const Words factor = all(moments.variance.factor.get(row)), root = all(roots.get(row));
-            const Sums start(all(-(moments.centre.get(row) >> kHalfFraction<P>)));
-            rows::finish<P>(formula, firing, first + row, y, [&](unsigned column) TW_ALWAYS {
-                const auto codes = unpacked(aie::load_v<kCount>(x + row * P::kWidth + column));
-                const Words deviation =
-                    lanes::mac(start, all(int16(P::kCount)), codes).template to_vector<int32>();
-                return rows::product(rows::product(deviation, factor, deviation_shift), root, shift);
-            });
-        }
+        for (unsigned row = 0; row < P::kGroup; ++row) TW_PIPELINED(P::kGroup) {
+                const Words factor = all(moments.variance.factor.get(row)), root = all(roots.get(row));
+                const Sums start(all(-(moments.centre.get(row) >> kHalfFraction<P>)));
+                rows::finish<P>(formula, firing, first + row, y, [&](unsigned column) TW_ALWAYS {
+                    const auto codes = unpacked(aie::load_v<kCount>(x + row * P::kWidth + column));
+                    const Words deviation =
+                        lanes::mac(start, all(int16(P::kCount)), codes).template to_vector<int32>();
+                    return rows::product(rows::product(deviation, factor, deviation_shift), root, shift);
+                });
+            }
     }
 }
 
@@ -211,26 +213,26 @@ inline void normalize_floats(const T* __restrict x, const int32* settings, const
         };
         Floats means = all(0.0f);
         if constexpr (P::kCentered) {
-            for (unsigned row = 0; row < P::kGroup; ++row) {
-                FloatSums sums = aie::zeros<accfloat, kCount>();
-                rows::along<P::kCount, kCount>([&](unsigned column, auto inside) TW_ALWAYS {
-                    sums = aie::add(sums, inside(values(row, column), all(0.0f)));
-                });
-                aie::store_v(partials + row * kCount, sums.to_vector<float>());
-            }
+            for (unsigned row = 0; row < P::kGroup; ++row) TW_PIPELINED(P::kGroup) {
+                    FloatSums sums = aie::zeros<accfloat, kCount>();
+                    rows::along<P::kCount, kCount>([&](unsigned column, auto inside) TW_ALWAYS {
+                        sums = aie::add(sums, inside(values(row, column), all(0.0f)));
+                    });
+                    aie::store_v(partials + row * kCount, sums.to_vector<float>());
+                }
             const Floats totals = rows::by_row<rows::Sum, P::kGroup>(partials);
             means = P::kExactMean ? math::quotient(totals, all(float(P::kCount)), all(kShare))
                                   : math::product<float>(totals, all(kShare));
         }
-        for (unsigned row = 0; row < P::kGroup; ++row) {
-            const Floats mean = all(means.get(row));
-            FloatSums squares = aie::zeros<accfloat, kCount>();
-            rows::along<P::kCount, kCount>([&](unsigned column, auto inside) TW_ALWAYS {
-                squares =
-                    aie::mac_square(squares, as<T>(inside(aie::sub(values(row, column), mean), all(0.0f))));
-            });
-            aie::store_v(partials + row * kCount, squares.to_vector<float>());
-        }
+        for (unsigned row = 0; row < P::kGroup; ++row) TW_PIPELINED(P::kGroup) {
+                const Floats mean = all(means.get(row));
+                FloatSums squares = aie::zeros<accfloat, kCount>();
+                rows::along<P::kCount, kCount>([&](unsigned column, auto inside) TW_ALWAYS {
+                    squares = aie::mac_square(squares,
+                                              as<T>(inside(aie::sub(values(row, column), mean), all(0.0f))));
+                });
+                aie::store_v(partials + row * kCount, squares.to_vector<float>());
+            }
 
         const Floats variances = math::plus_product(
             from_words<float>(settings), rows::by_row<rows::Sum, P::kGroup>(partials), all(kShare));
@@ -239,16 +241,16 @@ inline void normalize_floats(const T* __restrict x, const int32* settings, const
         const auto fits = math::is_finite(variances);
         const Floats roots = aie::select(all(0.0f), math::inverse_root<float>(variances), fits);
         const Words masks = aie::select(all(~(1 << 21)), all(-1), fits);
-        for (unsigned row = 0; row < P::kGroup; ++row) {
-            const Floats mean = all(means.get(row)), root = all(roots.get(row));
-            const Words kept = all(sizeof(T) == 4 ? masks.get(row) : -1);
-            rows::finish<P>(formula, firing, first + row, y, [&](unsigned column) TW_ALWAYS {
-                Floats deviation = aie::sub(values(row, column), mean);
-                if constexpr (sizeof(T) == 4)
-                    deviation = math::from_bits(aie::bit_and(math::bits(deviation), kept));
-                return as<T>(math::times(deviation, root));
-            });
-        }
+        for (unsigned row = 0; row < P::kGroup; ++row) TW_PIPELINED(P::kGroup) {
+                const Floats mean = all(means.get(row)), root = all(roots.get(row));
+                const Words kept = all(sizeof(T) == 4 ? masks.get(row) : -1);
+                rows::finish<P>(formula, firing, first + row, y, [&](unsigned column) TW_ALWAYS {
+                    Floats deviation = aie::sub(values(row, column), mean);
+                    if constexpr (sizeof(T) == 4)
+                        deviation = math::from_bits(aie::bit_and(math::bits(deviation), kept));
+                    return as<T>(math::times(deviation, root));
+                });
+            }
     }
 }
 

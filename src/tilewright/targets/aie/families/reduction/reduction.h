@@ -41,19 +41,19 @@ inline void reduce_rows(const T* __restrict x, const int32* words, Copies copies
     const typename P::Formula formula({words, copies});
 
     for (unsigned first = 0; first < P::kRows; first += P::kGroup) {
-        for (unsigned row = 0; row < P::kGroup; ++row, x += P::kPitch) {
-            const Of<Work> neutral = Steps::neutral(as<Work>(all(*x)));
-            Of<Work> total = neutral;
-            rows::along<P::kCount, kCount>([&](unsigned column, auto inside) TW_ALWAYS {
-                total = P::Combine::of(total, inside(Steps::load(x + column), neutral));
-            });
-            aie::store_v(partials + row * kCount, total);
-        }
+        for (unsigned row = 0; row < P::kGroup; ++row, x += P::kPitch) TW_PIPELINED(P::kGroup) {
+                const Of<Work> neutral = Steps::neutral(as<Work>(all(*x)));
+                Of<Work> total = neutral;
+                rows::along<P::kCount, kCount>([&](unsigned column, auto inside) TW_ALWAYS {
+                    total = P::Combine::of(total, inside(Steps::load(x + column), neutral));
+                });
+                aie::store_v(partials + row * kCount, total);
+            }
         const auto results = Steps::result(rows::by_row<typename P::Combine, P::kGroup>(partials));
-        for (unsigned row = 0; row < P::kGroup; ++row) {
-            rows::finish<P>(formula, firing, first + row, y,
-                            [&](unsigned) TW_ALWAYS { return all(results.get(row)); });
-        }
+        for (unsigned row = 0; row < P::kGroup; ++row) TW_PIPELINED(P::kGroup) {
+                rows::finish<P>(formula, firing, first + row, y,
+                                [&](unsigned) TW_ALWAYS { return all(results.get(row)); });
+            }
     }
 }
 
@@ -66,14 +66,14 @@ inline void reduce_columns(const T* __restrict x, const int32* words, Copies cop
     const typename P::Formula formula({words, copies});
 
     for (unsigned row = 0; row < P::kRows; ++row, x += P::kCount * P::kWidth) {
-        for (unsigned column = 0; column < P::kWidth; column += lanes::kCount) {
-            auto total = Steps::load(x + column);
-            for (unsigned n = 1; n < P::kCount; ++n) chess_prepare_for_pipelining {
-                    total = P::Combine::of(total, Steps::load(x + n * P::kWidth + column));
-                }
-            aie::store_v(y + row * P::kWidth + column,
-                         formula({firing, 0, 0, row, column}, Steps::result(total), nullptr));
-        }
+        for (unsigned column = 0; column < P::kWidth; column += lanes::kCount) chess_prepare_for_pipelining {
+                auto total = Steps::load(x + column);
+                for (unsigned n = 1; n < P::kCount; ++n) chess_prepare_for_pipelining {
+                        total = P::Combine::of(total, Steps::load(x + n * P::kWidth + column));
+                    }
+                aie::store_v(y + row * P::kWidth + column,
+                             formula({firing, 0, 0, row, column}, Steps::result(total), nullptr));
+            }
     }
 }
 

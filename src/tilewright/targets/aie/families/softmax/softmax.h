@@ -8,14 +8,14 @@ namespace tw {
 // The greatest value of each of P::kGroup rows, one to a lane.
 template <class P, unsigned N, class T>
 TW_ALWAYS inline aie::vector<T, N> row_maxima(const T* x, T* partials) {
-    for (unsigned row = 0; row < P::kGroup; ++row) {
-        const T* from = x + row * P::kWidth;
-        aie::vector<T, N> best = P::kCount < N ? aie::broadcast<T, N>(*from) : aie::load_v<N>(from);
-        rows::along<P::kCount, N>([&](unsigned column, auto inside) TW_ALWAYS {
-            best = aie::max(best, inside(aie::load_v<N>(from + column), best));
-        });
-        aie::store_v(partials + row * N, best);
-    }
+    for (unsigned row = 0; row < P::kGroup; ++row) TW_PIPELINED(P::kGroup) {
+            const T* from = x + row * P::kWidth;
+            aie::vector<T, N> best = P::kCount < N ? aie::broadcast<T, N>(*from) : aie::load_v<N>(from);
+            rows::along<P::kCount, N>([&](unsigned column, auto inside) TW_ALWAYS {
+                best = aie::max(best, inside(aie::load_v<N>(from + column), best));
+            });
+            aie::store_v(partials + row * N, best);
+        }
     return rows::by_row<rows::Greatest, P::kGroup, N>(partials);
 }
 
@@ -48,22 +48,23 @@ inline void softmax_codes(const Code* __restrict x, const int32* words, const in
 
     for (unsigned first = 0; first < P::kRows; first += P::kGroup) {
         const aie::vector<Code, N> greatest = row_maxima<P, N>(x, maxima);
-        for (unsigned row = 0; row < P::kGroup; ++row) {
-            const auto best = aie::broadcast<Code, N>(greatest.get(row));
-            auto sums = aie::zeros<std::conditional_t<kShort, acc32, acc64>, N>();
-            rows::along<P::kCount, N>([&](unsigned column, auto inside) TW_ALWAYS {
-                const unsigned at = row * P::kWidth + column;
-                const auto found =
-                    inside(exponentials(aie::sub(best, aie::load_v<N>(x + at))), aie::zeros<Weight, N>());
-                aie::store_v(weights + at, found);
-                sums = aie::mac(sums, found, aie::broadcast<int16, N>(1));
-            });
-            if constexpr (kShort) {
-                aie::store_v(partials + row * kCount, rows::folded(sums));
-            } else {
-                rows::store_in_two(sums, 15, partials + (P::kGroup + row) * kCount, partials + row * kCount);
+        for (unsigned row = 0; row < P::kGroup; ++row) TW_PIPELINED(P::kGroup) {
+                const auto best = aie::broadcast<Code, N>(greatest.get(row));
+                auto sums = aie::zeros<std::conditional_t<kShort, acc32, acc64>, N>();
+                rows::along<P::kCount, N>([&](unsigned column, auto inside) TW_ALWAYS {
+                    const unsigned at = row * P::kWidth + column;
+                    const auto found =
+                        inside(exponentials(aie::sub(best, aie::load_v<N>(x + at))), aie::zeros<Weight, N>());
+                    aie::store_v(weights + at, found);
+                    sums = aie::mac(sums, found, aie::broadcast<int16, N>(1));
+                });
+                if constexpr (kShort) {
+                    aie::store_v(partials + row * kCount, rows::folded(sums));
+                } else {
+                    rows::store_in_two(sums, 15, partials + (P::kGroup + row) * kCount,
+                                       partials + row * kCount);
+                }
             }
-        }
 
         Sums totals(rows::by_row<rows::Sum, P::kGroup>(partials));
         if constexpr (!kShort) {
@@ -73,16 +74,16 @@ inline void softmax_codes(const Code* __restrict x, const int32* words, const in
         const rows::Scaled scaled = rows::descend<1>(totals, P::kHighest, P::kLowest, words[4]);
         const Words shares = rows::product(rows::reciprocal<P::kIterations>(scaled.total), scaled.factor, 30);
 
-        for (unsigned row = 0; row < P::kGroup; ++row) {
-            const auto share = aie::broadcast<int32, N>(shares.get(row));
-            for (unsigned column = 0; column < P::kWidth; column += N) chess_prepare_for_pipelining {
-                    const unsigned at = row * P::kWidth + column;
-                    const auto product = aie::mul<acc64>(share, aie::load_v<N>(weights + at));
-                    aie::store_v(
-                        y + at,
-                        confined(product.template to_vector<typename Confinement<Result>::Work>(shift)));
-                }
-        }
+        for (unsigned row = 0; row < P::kGroup; ++row) TW_PIPELINED(P::kGroup) {
+                const auto share = aie::broadcast<int32, N>(shares.get(row));
+                for (unsigned column = 0; column < P::kWidth; column += N) chess_prepare_for_pipelining {
+                        const unsigned at = row * P::kWidth + column;
+                        const auto product = aie::mul<acc64>(share, aie::load_v<N>(weights + at));
+                        aie::store_v(
+                            y + at,
+                            confined(product.template to_vector<typename Confinement<Result>::Work>(shift)));
+                    }
+            }
         x += P::kGroup * P::kWidth;
         y += P::kGroup * P::kWidth;
     }
@@ -99,26 +100,27 @@ inline void softmax_floats(const T* __restrict x, const int32* words, Copies cop
 
     for (unsigned first = 0; first < P::kRows; first += P::kGroup, x += P::kGroup * P::kWidth) {
         const Floats greatest = as<float>(row_maxima<P, kCount>(x, maxima));
-        for (unsigned row = 0; row < P::kGroup; ++row) {
-            const Floats best = all(greatest.get(row));
-            FloatSums sums = aie::zeros<accfloat, kCount>();
-            rows::along<P::kCount, kCount>([&](unsigned column, auto inside) TW_ALWAYS {
-                const unsigned at = row * P::kWidth + column;
-                const Floats found = inside(
-                    math::exp<Precision>(aie::sub(as<float>(aie::load_v<kCount>(x + at)), best)), all(0.0f));
-                aie::store_v(weights + at, found);
-                sums = aie::add(sums, found);
-            });
-            aie::store_v(partials + row * kCount, sums.to_vector<float>());
-        }
+        for (unsigned row = 0; row < P::kGroup; ++row) TW_PIPELINED(P::kGroup) {
+                const Floats best = all(greatest.get(row));
+                FloatSums sums = aie::zeros<accfloat, kCount>();
+                rows::along<P::kCount, kCount>([&](unsigned column, auto inside) TW_ALWAYS {
+                    const unsigned at = row * P::kWidth + column;
+                    const Floats found =
+                        inside(math::exp<Precision>(aie::sub(as<float>(aie::load_v<kCount>(x + at)), best)),
+                               all(0.0f));
+                    aie::store_v(weights + at, found);
+                    sums = aie::add(sums, found);
+                });
+                aie::store_v(partials + row * kCount, sums.to_vector<float>());
+            }
 
         const Floats shares = math::reciprocal<float>(rows::by_row<rows::Sum, P::kGroup>(partials));
-        for (unsigned row = 0; row < P::kGroup; ++row) {
-            const Floats share = all(shares.get(row));
-            rows::finish<P>(formula, firing, first + row, y, [&](unsigned column) TW_ALWAYS {
-                return as<T>(math::times(aie::load_v<kCount>(weights + row * P::kWidth + column), share));
-            });
-        }
+        for (unsigned row = 0; row < P::kGroup; ++row) TW_PIPELINED(P::kGroup) {
+                const Floats share = all(shares.get(row));
+                rows::finish<P>(formula, firing, first + row, y, [&](unsigned column) TW_ALWAYS {
+                    return as<T>(math::times(aie::load_v<kCount>(weights + row * P::kWidth + column), share));
+                });
+            }
     }
 }
 

@@ -40,22 +40,22 @@ inline void transpose(const T* __restrict x, T* __restrict y) {
             to += rest % P::kCounts[axis] * P::kResultSteps[axis];
             rest /= P::kCounts[axis];
         });
-        for (unsigned column = 0; column < P::kColumns; column += kSide) {
-            for (unsigned row = 0; row < P::kResultWidth; row += kSide) chess_prepare_for_pipelining {
-                    // Past the last row it repeats that row, and past the last column it keeps nothing.
-                    transpose_block<Bits>(
-                        [&](unsigned n) TW_ALWAYS {
-                            const bool inside = P::kRows == P::kResultWidth || row + n < P::kRows;
-                            return aie::load_v<kSide>(from + (inside ? row + n : P::kRows - 1) * P::kRowStep +
-                                                      column);
-                        },
-                        [&](unsigned n, const auto& values) TW_ALWAYS {
-                            if (P::kColumns % kSide == 0 || column + n < P::kColumns) {
-                                aie::store_v(to + (column + n) * P::kColumnStep + row, values);
-                            }
-                        });
-                }
-        }
+        for (unsigned column = 0; column < P::kColumns; column += kSide) chess_prepare_for_pipelining {
+                for (unsigned row = 0; row < P::kResultWidth; row += kSide) chess_prepare_for_pipelining {
+                        // Past the last row it repeats that row, and past the last column it keeps nothing.
+                        transpose_block<Bits>(
+                            [&](unsigned n) TW_ALWAYS {
+                                const bool inside = P::kRows == P::kResultWidth || row + n < P::kRows;
+                                return aie::load_v<kSide>(
+                                    from + (inside ? row + n : P::kRows - 1) * P::kRowStep + column);
+                            },
+                            [&](unsigned n, const auto& values) TW_ALWAYS {
+                                if (P::kColumns % kSide == 0 || column + n < P::kColumns) {
+                                    aie::store_v(to + (column + n) * P::kColumnStep + row, values);
+                                }
+                            });
+                    }
+            }
     }
 }
 
