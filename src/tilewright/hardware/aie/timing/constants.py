@@ -47,8 +47,6 @@ DESCRIPTOR_GAP = 4
 """A DMA channel pauses between two buffers."""
 SWITCH_HOP = 4
 CASCADE_HOP = 2
-UNROLLED_TRIPS = 8
-"""The vendor's compiler overlaps a loop of at most this many passes with the code around it."""
 BRANCH = 6
 """A jump and its five delay slots."""
 PIPELINE_DEPTH = 24
