@@ -34,7 +34,7 @@ int main(int count, char**) {
     }
 #pragma GCC unroll 2
     for (auto step = [] { return 2; }; total < 31; total += step());
-    while (int left = 33 - total) total += left;
+    while (int left = 33 - total)total += left;
     TWICE(++total);
     return total == 35 && loops == 4 && passes == 7 ? 0 : 1;
 }

@@ -99,7 +99,7 @@ def _edits(
         elif re.match(r"\s*#\s*pragma\s+(GCC\s+(ivdep|novector)|omp\s+simd)", found[0]):
             edits.append((found.start(), found.end(), ""))
         elif found[0] == "do":
-            edits.append((found.end(), found.end(), " if (twsim::Repeat tw_repeat{}; false) {} else"))
+            edits.append((found.end(), found.end(), " if (twsim::Repeat tw_repeat{}; false) {} else "))
             directives = _Directives()
         elif found[0] in ("for", "while") and (opening := _OPENING.match(text, found.end())):
             *semicolons, closing = _separators(text, opening.end())
@@ -114,7 +114,7 @@ def _edits(
                 first, second = semicolons
                 counted = _is_counted(text[opening.end() : first], text[first + 1 : second])
             edits.append((found.start(), found.start(), _loop_head(directives, found[0] == "for", options)))
-            edits.append((head_end, head_end, f" if (twsim::Pass tw_pass{{{counted}}}; false) {{}} else"))
+            edits.append((head_end, head_end, f" if (twsim::Pass tw_pass{{{counted}}}; false) {{}} else "))
             directives = _Directives()
     return edits
 
