@@ -65,3 +65,12 @@ def test_a_generated_version_runs_from_its_exported_package(cli, dataset, captur
     (result,) = json.loads(cli("bench run basic/double/compiled --hw --json").out)["results"].values()
     assert result["hardware_parity"] == "passed"
     assert len(captures()) == 4
+
+
+def test_only_the_finalists_of_a_search_reach_the_device(cli, dataset, captures):
+    dataset.add_version("tunable", extra="WIDTH = 16\nSTEP = WIDTH")
+    found = json.loads(
+        cli("bench tune basic/double/tunable --param WIDTH=32,256 --hw --finalists 1 --json").out
+    )
+    assert (found["source"], len(found["trials"]), len(captures())) == ("hardware", 3, 8)
+    assert {trial["values"]["WIDTH"] for trial in found["finalists"]} == {16, 256}
