@@ -39,7 +39,7 @@ def _call_package(job: Job, folder: Path, inputs: dict[str, Any]) -> Any:
     fill_folder(Path(INPUTS_FOLDER), input_files(executor.arguments(inputs)))
     fill_folder(folder / ".sources", executor.export())
     importlib.invalidate_caches()
-    return importlib.import_module(f"{PACKAGE}.standalone").run(inputs)
+    return importlib.import_module(f"{PACKAGE}.standalone").Session().run(inputs)
 
 
 def _call_kernel(job: Job, folder: Path, inputs: dict[str, Any]) -> Any:

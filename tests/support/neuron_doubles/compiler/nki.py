@@ -10,7 +10,7 @@ import inspect
 import json
 import os
 import sys
-from functools import partial, wraps
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +20,17 @@ from tilewright.sim.nki import Simulator
 
 ARTIFACTS = os.environ.get("NKI_ARTIFACTS_DIR")
 PLATFORMS = {"trn1": "trn1", "inf2": "trn1", "gen2": "trn1", "trn2": "trn2", "gen3": "trn2"}
+
+_returned = []
+"""For each result of the last launch, the name of the argument that it is, or None."""
+
+
+def _traced(function, names, values):
+    """This runs as the kernel, so it keeps to the Python that the parser of 0.6 takes."""
+    results = function(**dict(zip(names, values, strict=True)))
+    by_identity = dict(zip(map(id, values), names, strict=True))
+    _returned[:] = map(by_identity.get, map(id, results if isinstance(results, tuple | list) else [results]))
+    return results
 
 
 class Kernel:
@@ -40,22 +51,10 @@ class Kernel:
         target = PLATFORMS[os.environ["NEURON_PLATFORM_TARGET_OVERRIDE"]]
         lnc = self.lnc or (int(os.environ.get("NEURON_LOGICAL_NC_CONFIG", 1)) if RELEASE >= "0.7" else 1)
         bound = [inspect.signature(self.function).bind(*args, **kwargs).arguments for args, kwargs in calls]
-        returned = []
-
-        @wraps(self.function)
-        def traced(*args, **kwargs):
-            given = inspect.signature(self.function).bind(*args, **kwargs).arguments
-            results = self.function(*args, **kwargs)
-            names = {id(tensor): name for name, tensor in given.items()}
-            returned[:] = [
-                names.get(id(y)) for y in (results if isinstance(results, tuple | list) else [results])
-            ]
-            return results
-
         simulator = Simulator(target, timing=False, release=RELEASE)
-        launches = [(partial(simulated(traced), **arguments),) for arguments in bound]
+        launches = [(partial(simulated(_traced), self.function, tuple(a), tuple(a.values())),) for a in bound]
         results = simulator.call_ranks(lambda launch: launch(), launches, lnc=lnc)
-        neff = self.compile(target, lnc, bound[0], results[0], returned)
+        neff = self.compile(target, lnc, bound[0], results[0], _returned.copy())
         require_loadable(neff, len(calls))
         return results
 
