@@ -32,7 +32,7 @@ def mixture():
 
 
 CASES = {
-    "two cores": (lambda: networks.encoder(256, 256, depth=1), {"optlevel": 2}),
+    "two cores": (lambda: networks.encoder(256, 256, depth=1), {"model_type": "generic"}),
     "two ranks": (lambda: networks.encoder(16, 128, depth=1), {"target": "inf2", "tensor_parallel": 2}),
     "odd tokens": (lambda: attention(197, 197), {"model_type": "transformer"}),
     "decoding": (lambda: attention(1, 256), {"model_type": "transformer"}),
