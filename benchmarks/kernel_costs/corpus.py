@@ -56,6 +56,13 @@ class Maker:
             self.b.matmul(self.input(rows, depth), self.weights(depth, width), self.weights(width))
         )
 
+    def small_dense(self) -> Node:
+        """As small models have them at a batch of 1, where finishing the sums takes longer than summing."""
+        depth, width = self.pick((8, 16, 24, 32, 64, 128)), self.pick((8, 16, 32, 64, 128))
+        return self.activation(
+            self.b.matmul(self.input(1, depth), self.weights(depth, width), self.weights(width))
+        )
+
     def conv(self) -> Node:
         size, stride = self.pick((1, 1, 3, 3, 3, 3, 2, 4, 5, 7)), self.pick((1, 1, 1, 2))
         depth, width = self.pick((3, 8, 16, 32, 64, 128)[: 6 if size < 4 else 3]), self.pick((8, 16, 24, 32))
@@ -207,6 +214,9 @@ def layers(device: Device, seed: int = 0) -> Iterator[Layer]:
     maker = Maker(seed + 6)
     exact = [maker.rounding(fn) for fn in (Fn.DIV, Fn.SQRT, Fn.POW)]
     yield from _first_claims([*made(maker, quantizer=10, conversion=5, view=16), *exact], device)
+    yield from _layers_of(_quantized(made(Maker(seed + 10), small_dense=20), "int8", device), device)
+    for n, dtype in enumerate((DType.BF16, DType.F32), 11):
+        yield from _layers_of(_graph(made(Maker(seed + n, dtype), small_dense=6)), device)
 
 
 def witnesses(device: Device) -> Iterator[Layer]:

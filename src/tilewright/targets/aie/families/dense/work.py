@@ -3,6 +3,7 @@
 from collections import defaultdict
 from typing import NamedTuple
 
+from tilewright.counting import ceil_div
 from tilewright.hardware.aie.devices import Device
 from tilewright.hardware.aie.mmul import Mmul
 from tilewright.targets.aie.families.common.epilogue import Epilogue
@@ -41,7 +42,8 @@ class Product(NamedTuple):
             a, b = steps * mmul.block_rows * self.loads[0], steps * columns * self.loads[1]
             multiplies = steps * max(blocks * mmul.cycles, accumulation_delay(mmul))
             busiest = max(multiplies, a, b / self.weight_banks, (a + b) / 2)
-            finish = epilogue.size * lanes / 32 if epilogue else words
+            # A block of fewer than 32 sums takes as many instructions to finish as a full one.
+            finish = epilogue.size * blocks * ceil_div(mmul.m * mmul.n, 32) if epilogue else words
             # In flat code, one block is finished while the next is summed.
             hidden = min(finish, busiest) * self.is_unrolled
             tail = epilogue.kind if epilogue else "cascade writes"
