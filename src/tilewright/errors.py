@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-_SHOWN_CHOICES = 16
+_SHOWN_CHOICES = 20
 
 
 @dataclass(frozen=True)
