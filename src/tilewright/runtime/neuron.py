@@ -116,8 +116,12 @@ class NeuronExecutor:
 
     def arguments(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         """What the first rank's kernel takes for the inputs of one call, by the names of its parameters."""
-        arrays = [*self._packed(inputs), *(self._program.weights[key] for key in self._plan.weights[0])]
+        weights = (self._program.weights[key] for key in self._plan.weights[0])
+        arrays = [*self._packed(inputs), *map(self._empty, self._plan.state), *weights]
         return dict(zip(neuron_sdk.parameters(self._program), arrays, strict=True))
+
+    def _empty(self, state: Port) -> Array:
+        return np.zeros(state.matrix or (), self._sources.module("host").element_type(state.stored))
 
     def _packed(self, inputs: Mapping[str, Array]) -> list[Array]:
         try:
@@ -143,9 +147,7 @@ class NeuronExecutor:
         host, weights = self._sources.module("host"), self._weights
         for port in self._plan.state:
             if port.name not in state:
-                state[port.name] = [
-                    np.zeros(port.matrix or (), host.element_type(port.stored)) for _ in self._plan.weights
-                ]
+                state[port.name] = [self._empty(port) for _ in self._plan.weights]
         results = self._launch(self._packed(inputs), state, weights, simulator, trace)
         return dict(host.unpack(self._program.plan, results))
 
