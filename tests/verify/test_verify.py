@@ -71,6 +71,11 @@ def test_a_neuron_devices_values_and_times_are_reported(cli, tmp_path, monkeypat
     assert "Did you mean 'scan'" in cli("verify --target trn2 --design scans", status=2).err
 
 
+def test_a_design_with_state_runs_on_a_neuron_device(cli, tmp_path, monkeypatch):
+    neuron_sdk.install(tmp_path, monkeypatch)
+    assert "1 of 1 designs agree" in cli("verify --target trn2 --design prefill").out
+
+
 def test_only_finite_values_have_a_tolerance():
     ours = np.array([100, 1, np.inf, np.inf, np.nan, 0], np.float32)
     theirs = np.array([100, 1.5, np.inf, np.nan, np.nan, 2], np.float32)

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.ir import Array, Builder, DType, Graph, Node, Quantization
+from tilewright.ir import Array, Builder, DType, Graph, Node, Quantization, ops
 from tilewright.ir.ops import Fn, Reduction
+from tilewright.ir.ops.recurrent import Cell, Recurrent
 from tilewright.options import TARGETS, Family
 
 # Of the largest output. FP32's is the numerical contract's; BF16's allows a few roundings to differ.
@@ -25,6 +26,7 @@ class _Maker(Builder):
         self.random = np.random.default_rng(0)
         self.ports: dict[str, Node] = {}
         self.data: dict[str, Array] = {}
+        self.updates: dict[str, Node] = {}
 
     def given(self, values: Array) -> Node:
         name = f"x{len(self.ports)}"
@@ -61,6 +63,7 @@ class _Recipe:
     tolerance: float
     only: Family | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
+    is_calibrated: bool = False
 
 
 def _dense_int8(m: _Maker) -> list[Node]:
@@ -83,6 +86,29 @@ def _images_int8(m: _Maker) -> list[Node]:
     x = m.codes(m.relu(m.conv(x, m.weights(3, 3, 8, 16, dtype=DType.I8), pads=same)))
     x = m.codes(m.conv(x, m.weights(3, 3, 1, 16, dtype=DType.I8), pads=same, groups=16))
     return [m.codes(m.reduce(Reduction.SUM, m.pool(Reduction.MAX, x, (2, 2), strides=(2, 2)), [1]), limit=16)]
+
+
+def _lines_int8(m: _Maker) -> list[Node]:
+    """The image is large enough to pass row by row. The short branch waits in a FIFO."""
+    same = [(1, 1), (1, 1)]
+    x = m.codes(
+        m.relu(m.conv(m.codes(m.floats(1, 96, 96, 8)), m.weights(3, 3, 8, 32, dtype=DType.I8), pads=same))
+    )
+    y = m.codes(m.conv(x, m.weights(3, 3, 32, 32, dtype=DType.I8), pads=same))
+    y = m.codes(m.map(Fn.TANH, m.codes(m.add(x, y))), limit=1)
+    return [m.codes(m.conv(y, m.weights(3, 3, 32, 32, dtype=DType.I8), pads=same))]
+
+
+def _copies_int8(m: _Maker) -> list[Node]:
+    x = m.codes(m.floats(8, 16))
+    for shape in ((16, 32), (32, 8)):
+        x = m.codes(m.relu(m.matmul(x, m.weights(*shape, dtype=DType.I8))))
+    return [x]
+
+
+def _lstm(m: _Maker) -> list[Node]:
+    weights = m.weights(3, 4, 12), m.weights(12, 4, 12), m.weights(4, 12)
+    return [m.matmul(m.apply(Recurrent(Cell.LSTM), m.floats(2, 6, 3), *weights), m.weights(12, 8))]
 
 
 def _tables(m: _Maker) -> list[Node]:
@@ -155,10 +181,27 @@ def _wide_mlp(m: _Maker) -> list[Node]:
     return [m.softmax(m.matmul(x, m.weights(64, 64)))]
 
 
+def _prefill(m: _Maker) -> list[Node]:
+    """A cache is written in place. Between two MLPs, each rank takes its share of the tokens."""
+    cache, places = m.state("cache", (2, 8, 16)), m.given(np.array([5, 2], np.int32))
+    m.ports["cache"], m.updates["cache"] = (
+        cache,
+        m.apply(ops.UpdateSlice(1), cache, m.floats(2, 1, 16), places),
+    )
+    x = m.floats(1, 256, 1024)
+    for _ in range(2):
+        hidden = m.relu(m.matmul(m.normalize(x, [-1], 1e-5), m.weights(1024, 64)))
+        x = m.add(x, m.matmul(hidden, m.weights(64, 1024)))
+    return [x, m.add(m.updates["cache"], 1)]
+
+
 _RECIPES: Mapping[str, _Recipe] = {
     "dense-int8": _Recipe(_dense_int8, EXACT),
     "dense-int16": _Recipe(_dense_int16, EXACT, "aie"),
     "images-int8": _Recipe(_images_int8, EXACT),
+    "lines-int8": _Recipe(_lines_int8, EXACT, "aie"),
+    "copies-int8": _Recipe(_copies_int8, EXACT, "aie", {"copies": 2}),
+    "lstm-int8": _Recipe(_lstm, EXACT, "aie", {"quantize": "int8"}, is_calibrated=True),
     "tables": _Recipe(_tables, EXACT, "aie"),
     "rows-int": _Recipe(_rows_int, EXACT, "aie"),
     "gemm-int8": _Recipe(_gemm_int8, EXACT, "aie", {"max_tiles": 4}),
@@ -174,6 +217,7 @@ _RECIPES: Mapping[str, _Recipe] = {
     "wide-integers": _Recipe(_wide_integers, EXACT, "neuron"),
     "wide-mlp": _Recipe(_wide_mlp, BF16, "neuron"),
     "two-ranks": _Recipe(_wide_mlp, BF16, "neuron", {"tensor_parallel": 2}),
+    "prefill": _Recipe(_prefill, BF16, "neuron", {"tensor_parallel": 2}),
 }
 
 
@@ -181,6 +225,8 @@ def designs_for(target: str) -> Iterator[Design]:
     for name, recipe in _RECIPES.items():
         if recipe.only in (None, TARGETS[target]):
             maker = _Maker(name)
-            outputs = {f"y{n}": node for n, node in enumerate(recipe.make(maker))}
+            outputs = {f"y{n}": node for n, node in enumerate(recipe.make(maker))} | maker.updates
             options = {**_SMALL[TARGETS[target]], **recipe.options}
+            if recipe.is_calibrated:
+                options["calibrate"] = maker.data
             yield Design(name, Graph(name, maker.ports, outputs), maker.data, options, recipe.tolerance)
