@@ -46,7 +46,8 @@ class Product(NamedTuple):
             finish = epilogue.size * blocks * ceil_div(mmul.m * mmul.n, 32) if epilogue else words
             # In flat code, one block is finished while the next is summed.
             hidden = min(finish, busiest) * self.is_unrolled
-            tail = epilogue.kind if epilogue else "cascade writes"
+            # The size tells the multipliers' widths apart already, and the fit meets few wide ones.
+            tail = epilogue.kind.partition(" by ")[0] if epilogue else "cascade writes"
             work[f"dense: {self.precision} multiplies"] += count * multiplies
             work["dense: loads beyond the multiplies"] += count * (busiest - multiplies)
             work[f"dense: {form} loads"] += count * (a + b) / 32
