@@ -4,13 +4,16 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m uv pip install --quiet --python $(BIN)/python
 PYTEST := $(BIN)/python -m pytest -n auto --dist worksteal
 
-.PHONY: demo test test-frameworks lint format clean
+.PHONY: demo test test-slow test-frameworks lint format clean
 
 demo: .venv/.core
 	@$(BIN)/tilewright demo
 
 test: .venv/.test
-	$(PYTEST) -m "not frameworks" $(PYTEST_FLAGS)
+	$(PYTEST) -m "not frameworks and not slow" $(PYTEST_FLAGS)
+
+test-slow: .venv/.test
+	$(PYTEST) -m "slow and not frameworks" $(PYTEST_FLAGS)
 
 test-frameworks: .venv/.frameworks
 	$(PYTEST) -m frameworks $(PYTEST_FLAGS)

@@ -123,6 +123,7 @@ def test_a_killed_sweep_resumes_with_nothing_lost_or_redone(cli, dataset, tmp_pa
     assert ran(cli)["ran"] == 1
 
 
+@pytest.mark.slow
 def test_a_cluster_finishes_the_sweep_when_a_worker_is_killed(dataset, tmp_path):
     from distributed import LocalCluster
 

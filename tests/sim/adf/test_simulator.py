@@ -260,6 +260,7 @@ def test_a_closed_simulator_refuses():
         run(sim, rows(1))
 
 
+@pytest.mark.slow
 def test_the_runtime_is_clean_under_the_sanitizers():
     try:
         environment = sanitizer_environment()

@@ -8,6 +8,7 @@ from tilewright.targets.aie.search import explore
 from tilewright.targets.aie.search.mappings import LINES
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("seed", "scheme", "target", "calibrated"),
     [

@@ -113,6 +113,7 @@ def pair(tmp_path_factory):
     }
 
 
+@pytest.mark.slow
 def test_two_models_share_an_array_and_take_plain_words(pair):
     files = {"both.h": "".join(f'#include "{name}/src/graph.h"\n' for name in pair)}
     files["both.h"] += "struct Both : adf::graph { jets_graph jets; taus_graph taus; };\n"

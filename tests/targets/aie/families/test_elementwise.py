@@ -88,6 +88,7 @@ UNARY = list(Fn)[: list(Fn).index(Fn.NOT)]
 POSITIVE = (Fn.SQRT, Fn.RSQRT, Fn.LOG)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dtype", "target"), [(DType.F32, "vek385"), (DType.BF16, "vek280")])
 def test_float_functions_are_accurate_to_their_type(dtype, target):
     signed, positive, other = (port(6, 37, dtype=dtype) for _ in range(3))

@@ -82,6 +82,7 @@ def test_bytes_are_normalized_four_rows_at_a_time(target):
     check(outputs, target, "norm", optimize="tiles")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dtype", "target"), [(DType.BF16, "vek385"), (DType.F32, "vek280")])
 def test_float_softmax_and_normalization(dtype, target):
     scores = b.mul(port(18, 21, dtype=dtype), 8)
