@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 _SHOWN_CHOICES = 20
+"""Enough for all the commands."""
 
 
 @dataclass(frozen=True)

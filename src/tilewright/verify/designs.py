@@ -183,11 +183,10 @@ def _wide_mlp(m: _Maker) -> list[Node]:
 
 def _prefill(m: _Maker) -> list[Node]:
     """A cache is written in place. Between two MLPs, each rank takes its share of the tokens."""
-    cache, places = m.state("cache", (2, 8, 16)), m.given(np.array([5, 2], np.int32))
-    m.ports["cache"], m.updates["cache"] = (
-        cache,
-        m.apply(ops.UpdateSlice(1), cache, m.floats(2, 1, 16), places),
-    )
+    places = m.given(np.array([5, 2], np.int32))
+    token = m.floats(2, 1, 16)
+    m.ports["cache"] = m.state("cache", (2, 8, 16))
+    m.updates["cache"] = m.apply(ops.UpdateSlice(1), m.ports["cache"], token, places)
     x = m.floats(1, 256, 1024)
     for _ in range(2):
         hidden = m.relu(m.matmul(m.normalize(x, [-1], 1e-5), m.weights(1024, 64)))
