@@ -4,7 +4,8 @@
     python -m benchmarks.soak --seeds 0:100 --family aie --sanitize
 
 A seed fixes the model and its options, so `--seeds N:N+1` repeats a failure. Exits with 1 if any model broke
-the numerical contract or crashed the compiler. A refusal is counted and shown, but is not a failure.
+the numerical contract or crashed the compiler.
+A refusal to compile is counted and shown, but is not a failure.
 """
 
 import argparse
@@ -49,7 +50,7 @@ def options_for(seed: int, family: str | None) -> tuple[str, str, dict[str, Any]
     options: dict[str, Any] = {"target": target, "optlevel": draw.choice([1, 2, 2, 3])}
     if TARGETS[target] == "aie":
         # Few tiles make layers share them, stream their weights and take turns.
-        options["max_tiles"] = draw.choice([2, 4, 8, 48, 48])
+        options["max_tiles"] = draw.choices([2, 4, 8, 48], [1, 2, 3, 14])[0]
         options["optimize"] = draw.choice(["throughput", "latency", "tiles"])
     else:
         options["model_type"] = draw.choice(["auto", "generic", "transformer", "unet-inference"])
@@ -83,12 +84,20 @@ def fault_of(seed: int, structure: str, scheme: str, options: dict[str, Any], fa
         assert_state_is_kept(net, graph, calls, _FP32_TOLERANCE)
         return ""
     case = case_for(seed, structure, scheme)
-    data = case.data if "calibrate" in options else None
-    artifact = tilewright.compile(case.graph, **options | {"calibrate": data})
-    if not (report := tilewright.check(artifact, case.graph, case.data)).passed:
-        return str(report)
-    if fast_too and not all(np.isfinite(y).all() for y in tilewright.load(artifact).run(case.data).values()):
-        return "fast mode gave a value that is not finite"
+    data = case.data
+    artifact = tilewright.compile(
+        case.graph, **options | {"calibrate": data if "calibrate" in options else None}
+    )
+    if artifact.source.rows_per_call:
+        # A budget chooses its own batch.
+        data = {name: values.reshape(-1, *values.shape[2:]) for name, values in data.items()}
+    try:
+        if not (report := tilewright.check(artifact, case.graph, data)).passed:
+            return str(report)
+        if fast_too and not all(np.isfinite(y).all() for y in tilewright.load(artifact).run(data).values()):
+            return "fast mode gave a value that is not finite"
+    except tilewright.Refusal as refusal:
+        return f"it compiled, but does not run: {refusal}"
     return ""
 
 
