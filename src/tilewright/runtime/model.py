@@ -91,9 +91,8 @@ class Model:
         """
         with self._running(described(data, columns, header, label_column)) as (_, shapes, results):
             blocks = list(results)
-        return {
-            name: np.concatenate([x[name] for x in blocks]).reshape(shape) for name, shape in shapes.items()
-        }
+        whole = blocks[0] if len(blocks) == 1 else {n: np.concatenate([x[n] for x in blocks]) for n in shapes}
+        return {name: np.ascontiguousarray(whole[name]).reshape(shape) for name, shape in shapes.items()}
 
     def run_to_file(
         self,

@@ -23,10 +23,12 @@ _COMMON_FLAGS = ("-std=c++20", "-fPIC", "-pipe", "-w", "-fno-strict-aliasing", "
 _COLLECT_LATE = "--param=ggc-min-heapsize=524288"
 _SANITIZERS = ("-fsanitize=address,undefined", "-fno-sanitize=vptr", "-fno-sanitize-recover=all")
 
-# The runtime is only two translation units, since each pays for the standard headers again.
-_HOT = ("walk", "fiber", "channel", "globals", "core", "movers", "packets", "ddr", "scheduler")
-_COLD = ("fault", "design", "rates", "locations", "api", "describe", "machine")
-_OWN = {"library": ("external_data", "library"), "program": ("program", "transfers", "events")}
+# The runtime is one translation unit of C++17, whose standard library compiles faster than that of C++20.
+_RUNTIME = (
+    *("fault", "design", "rates", "locations", "api", "describe", "machine"),
+    *("walk", "fiber", "channel", "core", "movers", "packets", "ddr", "scheduler"),
+)
+_OWN = {"library": ("external_data", "library"), "program": ("globals", "program", "transfers", "events")}
 
 T = TypeVar("T")
 
@@ -104,11 +106,10 @@ def sources_key() -> str:
 
 def runtime_jobs(settings: Settings, form: Literal["library", "program"]) -> list[Callable[[], Path]]:
     """For each object file of the runtime, a job that fetches it from the cache or builds it."""
-    units = [("-O0", (*_COLD, *_OWN[form])), ("-O1", _HOT)]
-    sources = [(level, [f"runtime/{name}.cpp" for name in names]) for level, names in units]
+    units = [(["-O1", "-std=c++17"], [f"runtime/{name}.cpp" for name in (*_RUNTIME, *_OWN[form])])]
     if settings.checked:
-        sources.append(("-O2", sorted(f"tracer/{path.name}" for path in (HOME / "tracer").glob("*.cpp"))))
-    return [partial(_runtime_object, settings, level, files) for level, files in sources]
+        units.append((["-O2"], sorted(f"tracer/{path.name}" for path in (HOME / "tracer").glob("*.cpp"))))
+    return [partial(_runtime_object, settings, own, files) for own, files in units]
 
 
 def in_parallel(jobs: Sequence[Callable[[], T]]) -> list[T]:
@@ -127,8 +128,8 @@ def including(files: Iterable[str | Path]) -> str:
     return "".join(f'#include "{file}"\n' for file in files)
 
 
-def _runtime_object(settings: Settings, level: str, files: list[str]) -> Path:
-    flags = [*settings.base_flags(), "-fvisibility=hidden", "-O0" if settings.sanitize else level]
+def _runtime_object(settings: Settings, own_flags: list[str], files: list[str]) -> Path:
+    flags = [*settings.base_flags(), "-fvisibility=hidden", *own_flags, *["-O0"] * settings.sanitize]
     folder = HOME / files[0].partition("/")[0]
     seam = [INCLUDE / "aie_api" / "host" / "core.hpp", INCLUDE / "adf"]
     reads = [folder, *(seam if folder.name == "runtime" else [INCLUDE])]

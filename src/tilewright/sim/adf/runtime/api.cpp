@@ -32,7 +32,7 @@ static std::string function_name(void* address) {
     Dl_info info;
     if (address && dladdr(address, &info) && info.dli_sname && info.dli_saddr == address) {
         std::string name = demangled(info.dli_sname);
-        size_t start = name.starts_with("void ") ? 5 : 0;
+        size_t start = name.find("void ") == 0 ? 5 : 0;
         return name.substr(start, name.find('(') - start);
     }
     unsigned first = 0;
@@ -260,8 +260,10 @@ void location_constraint::operator=(const spot& place) { *this = std::vector<spo
 void location_constraint::operator=(std::initializer_list<spot> places) { *this = std::vector<spot>(places); }
 
 void location_constraint::operator=(const std::vector<spot>& places) {
-    std::vector<spot> definite = places;
-    std::erase_if(definite, [](const spot& place) { return place.kind == spot::anywhere; });
+    std::vector<spot> definite;
+    for (const spot& place : places) {
+        if (place.kind != spot::anywhere) definite.push_back(place);
+    }
     if (definite.empty()) return;
     reassigned |= !spots.empty() && spots != definite;
     spots = definite;

@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "adf/entry.h"
-#include "globals.h"
 #include "packets.h"
 
 namespace twsim {

@@ -46,13 +46,15 @@ size_t Node::buffer_bytes() const {
 
 Node& Design::add(Role role) {
     Node& node = nodes.emplace_back();
+    node.id = nodes.size() - 1;
     node.role = role;
-    by_role_[role].push_back(&node);
+    by_role_[int(role)].push_back(&node);
     return node;
 }
 
 Pin& Design::add_pin(Node& node, Parameter type) {
     Pin& pin = pins.emplace_back();
+    pin.id = pins.size() - 1;
     pin.node = &node;
     pin.type = type;
     pin.index = node.pins[int(type.side)].size();
@@ -60,7 +62,7 @@ Pin& Design::add_pin(Node& node, Parameter type) {
     return pin;
 }
 
-const std::vector<Node*>& Design::with_role(Role role) { return by_role_[role]; }
+const std::vector<Node*>& Design::with_role(Role role) { return by_role_[int(role)]; }
 
 // `path` holds what the wires so far have said.
 static void follow(const Pin& from, const Wire& path, std::vector<Wire>& sinks, int depth = 0) {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <deque>
-#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -14,7 +13,10 @@ namespace twsim {
 
 using Bytes = std::vector<char>;
 
-class TileGlobals;
+// Variables that the tiles of a program take turns in.
+struct Globals {
+    virtual void hand_to(const void* tile) = 0;
+};
 
 struct Wire {
     Pin* to;
@@ -24,6 +26,7 @@ struct Wire {
 
 // A port of a node or, with no node, of a graph.
 struct Pin {
+    size_t id = 0;  // Its place in Design::pins, if it has a node.
     Node* node = nullptr;
     unsigned index = 0;
     Parameter type = {Kind::stream, Side::in, {"", 8}};
@@ -61,6 +64,7 @@ struct ArrayParameter {
 };
 
 struct Node {
+    size_t id;  // Its place in Design::nodes.
     Role role;
     std::string name;
     std::vector<Pin*> pins[3];  // By Side.
@@ -81,7 +85,7 @@ struct Node {
     int stack_bytes = 0;
     int heap_bytes = 0;
     adf::location_constraint stack;
-    std::shared_ptr<TileGlobals> globals;
+    Globals* globals = nullptr;
 
     // A shared or an external buffer's.
     Element element = {};
@@ -128,7 +132,7 @@ struct Design {
     std::string to_json();
 
   private:
-    std::map<Role, std::vector<Node*>> by_role_;
+    std::vector<Node*> by_role_[int(Role::split) + 1];
     bool resolved_ = false;
 };
 

@@ -4,16 +4,17 @@
 #include <vector>
 
 #include "adf/entry.h"
+#include "design.h"
 
 namespace twsim {
 
 // The global and static variables of one kernel source. The device has a copy in each tile's program,
 // and the host only one, so the tiles take turns in it.
-class TileGlobals {
+class TileGlobals final : public Globals {
   public:
     TileGlobals(const Marks& before, const Marks& after);
 
-    void hand_to(const void* tile);
+    void hand_to(const void* tile) override;
 
   private:
     std::vector<char> contents() const;

@@ -83,23 +83,25 @@ namespace {
 // One call of twsim_run: what it hands to the machine, and what it takes back.
 class Exchange {
   public:
-    Exchange(Session& session, uint64_t iterations) : machine_(*session.machine) {
-        for (const Node* node : session.design.with_role(Role::external_buffer))
-            externals_.try_emplace(node, machine_, *node, iterations);
+    Exchange(Session& session, uint64_t iterations)
+        : machine_(*session.machine),
+          buffers_(session.design.with_role(Role::external_buffer)),
+          externals_(session.design.nodes.size()) {
+        for (const Node* node : buffers_) externals_[node->id].emplace(machine_, *node, iterations);
         machine_.grant(iterations);
     }
 
     void give(const Node& node, const Slot& slot) {
         if (node.role == Role::plio) machine_.input(node).feed(slot.data, slot.bytes);
         if (node.role == Role::gmio) machine_.ddr(*node.outputs()[0]).start(slot.data, slot.bytes);
-        if (node.role == Role::external_buffer) externals_.at(&node).give(slot.data, slot.bytes);
+        if (node.role == Role::external_buffer) externals_[node.id]->give(slot.data, slot.bytes);
     }
 
     void ask(const Node& node, int port, Bytes& result) {
         if (node.role == Role::gmio) {
             machine_.ddr(*node.inputs()[0]).free_running = true;
         } else if (node.role == Role::external_buffer) {
-            externals_.at(&node).record = &result;
+            externals_[node.id]->record = &result;
         } else if (node.role != Role::plio) {
             machine_.recorder(node, port) = &result;
         }
@@ -112,7 +114,7 @@ class Exchange {
         } while (start_transfers());
         machine_.require_finished();
         machine_.require_drained();
-        for (const auto& [node, data] : externals_) {
+        for (const Node* node : buffers_) {
             for (const Pin* pin : node->inputs()) machine_.require_idle(machine_.ddr(*pin));
         }
     }
@@ -130,12 +132,13 @@ class Exchange {
   private:
     bool start_transfers() {
         bool any = false;
-        for (auto& [node, data] : externals_) any |= data.start_transfers();
+        for (const Node* node : buffers_) any |= externals_[node->id]->start_transfers();
         return any;
     }
 
     Machine& machine_;
-    std::map<const Node*, ExternalData> externals_;
+    const std::vector<Node*>& buffers_;
+    std::vector<std::optional<ExternalData>> externals_;  // By the nodes' ids.
 };
 
 }  // namespace
@@ -153,7 +156,7 @@ TW_EXPORT const char* twsim_run(Session* session, uint64_t iterations, uint32_t 
         if (trace) mode.keep_traces();
         if (!session->machine || trace) session->machine = std::make_unique<Machine>(session->design);
         Exchange exchange(*session, iterations);
-        std::vector<const Node*> nodes;
+        std::vector<Node*> nodes;
         session->results.resize(count);
         for (uint32_t index = 0; index < count; ++index) {
             const Node& node = *nodes.emplace_back(&node_at(*session, slots[index]));

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <set>
+#include <utility>
 
 #include "adf/entry.h"
 #include "packets.h"
@@ -15,7 +15,8 @@ constexpr size_t cascade_word = 64;
 constexpr size_t cascade_fifo = 2 * cascade_word;  // At each end.
 constexpr size_t stream_fifo = 32;                 // Eight words at each end; routes add more.
 // Fast mode gives every link at least this, so that an actor does real work each time it has its turn.
-constexpr size_t fast_room = 8 << 10;
+// It is half of a tile's memory, and so holds any buffer that has two halves.
+constexpr size_t fast_room = 32 << 10;
 
 // An external buffer's DMA goes straight to DDR, and holds nothing.
 bool is_buffered(const Pin& pin) { return pin.type.kind == Kind::buffer && !pin.node->is_in_ddr(); }
@@ -56,8 +57,8 @@ bool shares_memory(const Pin& source) {
 }
 
 // The kernels in order of creation, except that each comes after those that feed it.
-void order_after_feeders(Node& node, std::set<const Node*>& seen, std::vector<Node*>& order) {
-    if (!seen.insert(&node).second) return;
+void order_after_feeders(Node& node, Bytes& seen, std::vector<Node*>& order) {
+    if (std::exchange(seen[node.id], true)) return;
     for (const Pin* pin : node.inputs()) {
         if (pin->source) order_after_feeders(*pin->source->node, seen, order);
     }
@@ -112,7 +113,7 @@ struct Stall {
 
 }  // namespace
 
-Machine::Machine(Design& design) {
+Machine::Machine(Design& design) : ends_(design.pins.size()), parts_(design.nodes.size()) {
     design.resolve();
     for (const Pin& pin : design.pins) {
         if (pin.node) require_connected(pin);
@@ -129,50 +130,53 @@ void Machine::add_channel(const Pin& source) {
     bool shared = mode.checked && shares_memory(source);
     size_t block = is_buffered(source) ? source.volume() : cascade_word;
     Channel& channel =
-        channels_.try_emplace(&source, source, shared ? 0 : room_of(source), block, mode.checked)
-            .first->second;
+        ends_[source.id].channel.emplace(source, shared ? 0 : room_of(source), block, mode.checked);
     for (const Wire& wire : source.sinks) {
         size_t room =
             shared ? std::min(room_of(source), room_of(*wire.to)) : room_of(*wire.to) + 4 * wire.fifo_depth;
         // Nothing behind an output PLIO ever stalls it.
         if (wire.to->node->role == Role::plio) room = std::max(room, fast_room);
-        readers_[wire.to] = &channel.add_reader(*wire.to, room);
+        ends_[wire.to->id].reader = &channel.add_reader(*wire.to, room);
     }
     channel.allocate();
 }
 
 template <class T, class... Args>
 T& Machine::add_actor(const Node& node, Args&&... arguments) {
-    actors_.push_back(std::make_unique<T>(arguments...));
-    actor_of_[&node] = actors_.back().get();
-    return static_cast<T&>(*actors_.back());
+    Actor* actor = parts_[node.id].actor = new T(arguments...);
+    return static_cast<T&>(*actors_.emplace_back(actor));
 }
 
 Reader* Machine::reader_for(const Pin* pin, Actor& actor) {
-    readers_.at(pin)->actor = &actor;
-    return readers_.at(pin);
+    ends_[pin->id].reader->actor = &actor;
+    return ends_[pin->id].reader;
 }
 
 Channel* Machine::channel_for(const Pin* pin, Actor& actor) {
-    channels_.at(pin).writer = &actor;
-    return &channels_.at(pin);
+    ends_[pin->id].channel->writer = &actor;
+    return &*ends_[pin->id].channel;
 }
 
 void Machine::add_cores(Design& design) {
-    std::set<const Node*> seen;
+    Bytes seen(design.nodes.size());
     std::vector<Node*> order;
+    unsigned index = 0;
     for (Node* kernel : design.with_role(Role::kernel)) {
-        tasks_.try_emplace(kernel, *kernel, tasks_.size());
+        parts_[kernel->id].task.emplace(*kernel, index++);
         order_after_feeders(*kernel, seen, order);
     }
-    std::map<std::pair<int, int>, Core*> tiles;
+    // The tile of each kernel so far. One with no location has a core of its own.
+    std::vector<adf::spot> tiles;
     for (Node* kernel : order) {
         std::vector<adf::spot> spots = spots_of(kernel->place);
-        Core* alone = nullptr;
-        Core*& core = spots.empty() ? alone : tiles[{spots[0].column, spots[0].row}];
-        if (!core) core = &add_actor<Core>(*kernel);
-        actor_of_[kernel] = core;
-        Task& task = tasks_.at(kernel);
+        const adf::spot tile =
+            spots.empty() ? adf::tile(-1, tiles.size()) : adf::tile(spots[0].column, spots[0].row);
+        const size_t first = std::find(tiles.begin(), tiles.end(), tile) - tiles.begin();
+        Core* core = first < tiles.size() ? static_cast<Core*>(parts_[order[first]->id].actor)
+                                          : &add_actor<Core>(*kernel);
+        tiles.push_back(tile);
+        parts_[kernel->id].actor = core;
+        Task& task = *parts_[kernel->id].task;
         for (Port& port : task.ports) {
             if (port.pin->type.kind == Kind::parameter) continue;
             if (port.pin->type.side == Side::in) port.reader = reader_for(port.pin, *core);
@@ -209,20 +213,24 @@ void Machine::add_mover(const Node& node) {
 
 void Machine::add_ddr_channel(const Pin& pin) {
     auto& channel = add_actor<DdrChannel>(*pin.node, pin);
-    ddr_channels_[&pin] = &channel;
+    ends_[pin.id].ddr = &channel;
     if (pin.type.side == Side::in) channel.input = reader_for(&pin, channel);
     if (pin.type.side == Side::out) channel.output = channel_for(&pin, channel);
 }
 
 // Partial sums are the heaviest traffic, so a cascade chain stays in one thread's cache.
 void Machine::form_groups() {
-    for (const auto& actor : actors_) {
-        actor->group = &groups_.emplace_back();
-        actor->group->actors = {actor.get()};
+    groups_ = std::vector<Group>(actors_.size());
+    for (size_t index = 0; index < actors_.size(); ++index) {
+        actors_[index]->group = &groups_[index];
+        groups_[index].actors.push_back(actors_[index].get());
     }
-    for (const auto& [pin, reader] : readers_) {
+    for (const End& end : ends_) {
+        const Reader* reader = end.reader;
+        if (!reader) continue;
         Group *kept = reader->channel.writer->group, *joined = reader->actor->group;
-        if ((pin->type.kind != Kind::cascade && !pin->takes_packets()) || kept == joined) continue;
+        if ((reader->pin.type.kind != Kind::cascade && !reader->pin.takes_packets()) || kept == joined)
+            continue;
         for (Actor* actor : joined->actors) {
             actor->group = kept;
             kept->actors.push_back(actor);
@@ -256,28 +264,29 @@ void Machine::require_idle(const DdrChannel& channel) const {
 }
 
 void Machine::require_drained() const {
-    for (const auto& [pin, reader] : readers_) {
-        if (size_t left = reader->unread() + reader->channel.writer->unsent()) {
-            throw Fault{format("%s leaves %zu bytes from %s unread", pin->label().c_str(), left,
+    for (const End& end : ends_) {
+        const Reader* reader = end.reader;
+        if (size_t left = reader ? reader->unread() + reader->channel.writer->unsent() : 0) {
+            throw Fault{format("%s leaves %zu bytes from %s unread", reader->pin.label().c_str(), left,
                                reader->channel.pin.label().c_str()),
-                        pin->node->name};
+                        reader->pin.node->name};
         }
     }
 }
 
 uint64_t Machine::bytes_sent_or_taken(const Node& io) const {
-    if (io.inputs().empty()) return channels_.at(io.outputs()[0]).sent();
-    const Reader& reader = *readers_.at(io.inputs()[0]);
+    if (io.inputs().empty()) return ends_[io.outputs()[0]->id].channel->sent();
+    const Reader& reader = *ends_[io.inputs()[0]->id].reader;
     return reader.channel.written() - reader.unread();
 }
 
 Bytes*& Machine::recorder(const Node& node, int output) {
-    if (node.role == Role::shared_buffer) return static_cast<SharedBuffer*>(actor_of_.at(&node))->record;
-    if (node.role == Role::kernel && output < 0) return tasks_.at(&node).record;
+    if (node.role == Role::shared_buffer) return static_cast<SharedBuffer*>(parts_[node.id].actor)->record;
+    if (node.role == Role::kernel && output < 0) return parts_[node.id].task->record;
     if (node.role != Role::kernel || size_t(output) >= node.outputs().size()) {
         throw Fault{"only a shared buffer or a kernel's output can be recorded", node.name};
     }
-    return tasks_.at(&node).ports[node.inputs().size() + output].record;
+    return parts_[node.id].task->ports[node.inputs().size() + output].record;
 }
 
 }  // namespace twsim

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <map>
+#include <optional>
 
 #include "core.h"
 #include "ddr.h"
@@ -24,15 +24,28 @@ class Machine {
     // Throws if data is left anywhere, which the next run would take for its own.
     void require_drained() const;
 
-    InputPlio& input(const Node& plio) { return static_cast<InputPlio&>(*actor_of_.at(&plio)); }
-    OutputPlio& output(const Node& plio) { return static_cast<OutputPlio&>(*actor_of_.at(&plio)); }
-    DdrChannel& ddr(const Pin& port) { return *ddr_channels_.at(&port); }
+    InputPlio& input(const Node& plio) { return static_cast<InputPlio&>(*parts_[plio.id].actor); }
+    OutputPlio& output(const Node& plio) { return static_cast<OutputPlio&>(*parts_[plio.id].actor); }
+    DdrChannel& ddr(const Pin& port) { return *ends_[port.id].ddr; }
     // So far, by a PLIO or a GMIO.
     uint64_t bytes_sent_or_taken(const Node& io) const;
     // Where a copy goes of all that a shared buffer, one output of a kernel or (with -1) its object holds.
     Bytes*& recorder(const Node& node, int output);
 
   private:
+    // What works at one end of a link.
+    struct End {
+        std::optional<Channel> channel;
+        Reader* reader = nullptr;
+        DdrChannel* ddr = nullptr;
+    };
+
+    // What works for a node. The kernels of a tile share one actor.
+    struct Part {
+        Actor* actor = nullptr;
+        std::optional<Task> task;
+    };
+
     template <class T, class... Args>
     T& add_actor(const Node& node, Args&&... arguments);
     void add_channel(const Pin& source);
@@ -43,13 +56,10 @@ class Machine {
     Reader* reader_for(const Pin* pin, Actor& actor);
     Channel* channel_for(const Pin* pin, Actor& actor);
 
-    std::map<const Pin*, Channel> channels_;
-    std::map<const Pin*, Reader*> readers_;
-    std::map<const Node*, Task> tasks_;
-    std::map<const Node*, Actor*> actor_of_;
-    std::map<const Pin*, DdrChannel*> ddr_channels_;
+    std::vector<End> ends_;    // By the pins' ids.
+    std::vector<Part> parts_;  // By the nodes' ids.
     std::vector<std::unique_ptr<Actor>> actors_;
-    std::deque<Group> groups_;
+    std::vector<Group> groups_;
 };
 
 }  // namespace twsim

@@ -78,15 +78,13 @@ void end_program() {
 }
 
 void give_each_tile_its_globals(Design& design) {
-    std::map<int, std::shared_ptr<TileGlobals>> of_source;
+    static auto& of_source = *new std::map<int, TileGlobals>;  // The graph may still run at exit.
     std::vector<Node*> kernels = design.with_role(Role::kernel);
     for (size_t index = 0; index < kernels.size(); ++index) {
         int source = source_of_kernel[index];
-        if (!of_source[source]) {
-            of_source[source] =
-                std::make_shared<TileGlobals>(section_marks[source](), section_marks[source + 1]());
-        }
-        kernels[index]->globals = of_source[source];
+        kernels[index]->globals =
+            &of_source.try_emplace(source, section_marks[source](), section_marks[source + 1]())
+                 .first->second;
     }
 }
 

@@ -1,6 +1,5 @@
 // Repetition counts from the balance equations of synchronous data flow.
 #include <climits>
-#include <map>
 #include <numeric>
 
 #include "design.h"
@@ -10,7 +9,7 @@ namespace {
 
 // Firings, for each of the first node's.
 struct Rate {
-    uint64_t count = 1;
+    uint64_t count = 0;  // Zero for a node that the first one does not reach.
     uint64_t per = 1;
 
     Rate times(uint64_t numerator, uint64_t denominator) const {
@@ -41,8 +40,9 @@ void follow_stated_uses(const Pin& pin) {
     }
 }
 
-void spread(Node& node, Rate rate, std::map<Node*, Rate>& rates) {
-    if (!rates.try_emplace(&node, rate).second) return;
+void spread(Node& node, Rate rate, std::vector<Rate>& rates) {
+    if (rates[node.id].count) return;
+    rates[node.id] = rate;
     for (const auto& side : node.pins) {
         for (const Pin* pin : side) {
             for (const Pin* end : ends_of_link(*pin)) {
@@ -61,20 +61,20 @@ void infer_repetitions(Design& design) {
     }
     for (Node& first : design.nodes) {
         if (first.repetitions) continue;
-        std::map<Node*, Rate> rates;
-        spread(first, {}, rates);
-        Rate scale;
-        for (const auto& [node, rate] : rates) scale.count = std::lcm(scale.count, rate.per);
+        std::vector<Rate> rates(design.nodes.size());
+        spread(first, {1}, rates);
+        Rate scale = {1};
+        for (const Rate& rate : rates) scale.count = std::lcm(scale.count, rate.per);
         for (Node& node : design.nodes) {
-            if (node.repetitions <= 0 || !rates.count(&node)) continue;
-            scale = Rate{uint64_t(node.repetitions)}.times(rates[&node].per, rates[&node].count);
+            if (node.repetitions <= 0 || !rates[node.id].count) continue;
+            scale = Rate{uint64_t(node.repetitions)}.times(rates[node.id].per, rates[node.id].count);
             break;
         }
         // Where no whole count balances, the rule checker reports the link.
-        for (const auto& [node, rate] : rates) {
-            Rate exact = rate.times(scale.count, scale.per);
-            if (!node->repetitions)
-                node->repetitions = exact.per == 1 && exact.count <= INT_MAX ? exact.count : 1;
+        for (Node& node : design.nodes) {
+            if (node.repetitions || !rates[node.id].count) continue;
+            Rate exact = rates[node.id].times(scale.count, scale.per);
+            node.repetitions = exact.per == 1 && exact.count <= INT_MAX ? exact.count : 1;
         }
     }
 }

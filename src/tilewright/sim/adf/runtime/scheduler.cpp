@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <condition_variable>
+#include <deque>
 #include <exception>
 #include <mutex>
 #include <thread>
@@ -18,7 +19,7 @@ constexpr int polls_before_sleep = 200;
 
 class Scheduler {
   public:
-    Scheduler(std::deque<Group>& groups, unsigned threads) : own_(threads) {
+    Scheduler(std::vector<Group>& groups, unsigned threads) : own_(threads) {
         for (Group& group : groups) {
             group.queued = group.running = false;
             group.thread = -1;
@@ -135,7 +136,7 @@ class Scheduler {
 
 }  // namespace
 
-void run_until_still(std::deque<Group>& groups, unsigned threads) {
+void run_until_still(std::vector<Group>& groups, unsigned threads) {
     Scheduler(groups, threads ? threads : 1).run();
 }
 

@@ -106,6 +106,7 @@ void Walk::close_block() {
 template <size_t Bytes>
 static void copy_each(char* to, ptrdiff_t to_step, const char* from, ptrdiff_t from_step, uint32_t count,
                       size_t bytes) {
+#pragma GCC unroll 4
     for (ptrdiff_t block = 0; block < count; ++block) {
         std::memcpy(to + block * to_step, from + block * from_step, Bytes ? Bytes : bytes);
     }

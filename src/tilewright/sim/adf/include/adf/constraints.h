@@ -1,9 +1,9 @@
 // What a graph says about its nodes and ports: sizes, access patterns and places.
 #pragma once
 
-#include <concepts>
 #include <initializer_list>
 #include <string>
+#include <type_traits>
 #include <vector>
 
 #include "graph.h"
@@ -92,11 +92,11 @@ class access_pattern {
     access_pattern(const access_pattern&);
     access_pattern& operator=(const access_pattern&);
     // A template, so that braces still mean a list of patterns.
-    template <std::same_as<tiling_parameters> Parameters>
+    template <class Parameters, class = std::enable_if_t<std::is_same_v<Parameters, tiling_parameters>>>
     access_pattern& operator=(const Parameters& parameters) {
         return *this = tiling(parameters);
     }
-    template <std::same_as<buffer_descriptor> Descriptor>
+    template <class Descriptor, class = std::enable_if_t<std::is_same_v<Descriptor, buffer_descriptor>>>
     void operator=(const Descriptor&) {
         static_assert(!sizeof(Descriptor), "the simulator does not implement a buffer_descriptor on a port");
     }
@@ -148,7 +148,9 @@ struct spot {
     int value = 0;
     const location_constraint* other = nullptr;
 
-    bool operator==(const spot&) const = default;
+    bool operator==(const spot& b) const {
+        return kind == b.kind && column == b.column && row == b.row && value == b.value && other == b.other;
+    }
 };
 
 class location_constraint {

@@ -3,7 +3,6 @@
 
 #include <stdint.h>
 
-#include <concepts>
 #include <string>
 #include <type_traits>
 #include <vector>
@@ -120,7 +119,8 @@ class shared_buffer : public shared_buffer_base {
     static shared_buffer create(const std::vector<uint32_t>& shape, uint32_t inputs, uint32_t outputs);
 
     // A template, so that a list of one size is not ambiguous.
-    static shared_buffer create(std::integral auto size, uint32_t inputs, uint32_t outputs) {
+    template <class Size, class = std::enable_if_t<std::is_integral_v<Size>>>
+    static shared_buffer create(Size size, uint32_t inputs, uint32_t outputs) {
         return create({uint32_t(size)}, inputs, outputs);
     }
 };

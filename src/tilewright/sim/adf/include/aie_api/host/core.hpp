@@ -27,7 +27,7 @@ struct Modes {
     unsigned rounding;
     unsigned saturation;
 };
-inline thread_local constinit Modes modes{};
+inline thread_local Modes modes{};
 
 // ---- Provided by the graph runtime ----
 
@@ -50,7 +50,7 @@ Place locate(const void* address, size_t bytes, bool write);
 struct Tracer;
 Tracer* make_tracer(unsigned kernel);
 void free_tracer(Tracer* finished);
-inline thread_local constinit Tracer* tracer = nullptr;
+inline thread_local Tracer* tracer = nullptr;
 
 // Bracket each call of the kernel's function, on the stack that it runs on.
 void begin_firing();
