@@ -1,7 +1,10 @@
 """What a user can ask of the compiler. Each field is named as its command-line flag."""
 
+import csv
+import io
 import math
 import re
+import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
@@ -151,7 +154,7 @@ class Options:
         for name, shape in self.input_shape.items():
             if not (isinstance(shape, Sequence) and all(map(_is_count, shape))):
                 problems.add(f"{name!r} cannot have shape {shape}", "Sizes start at 1.", "--input-shape")
-        if self.max_length and not self.task:
+        if self.max_length and not self.task and not self._other_family("task"):
             problems.add("applies only to text generation", "Add --task text-generation.", "--max-length")
         for name in _NOT_FOR_GENERATION if self.task else ():
             if getattr(self, name):
@@ -193,6 +196,24 @@ class Options:
 
 def flag(option: str) -> str:
     return "--" + option.replace("_", "-")
+
+
+def flag_with(option: str, value: str) -> str:
+    """A flag to paste into a shell, whatever the names in its value hold."""
+    separator = "=" if value.startswith("-") else " "
+    return f"{flag(option)}{separator}{shlex.quote(value)}"
+
+
+def split_list(text: str) -> list[str]:
+    """The items of a flag's list. As on a line of CSV, a name with a comma can be quoted."""
+    return [name.strip() for row in csv.reader(text.splitlines(), skipinitialspace=True) for name in row]
+
+
+def join_list(items: Iterable[object]) -> str:
+    """The inverse of `split_list`."""
+    line = io.StringIO()
+    csv.writer(line, lineterminator="").writerow(items)
+    return line.getvalue()
 
 
 def _plain_names(given: object) -> tuple[str, ...]:

@@ -10,6 +10,7 @@ import pytest
 from support.onnx_models import Model, run_onnxruntime
 from support.small_models import ROWS, two_layers
 from tilewright import compiler
+from tilewright.cli.compile import _stem
 
 
 @pytest.mark.parametrize("target", ["vek280", "trn2"])
@@ -151,7 +152,7 @@ def test_a_second_compile_comes_from_the_cache_until_something_changes(cli, monk
     cli("compile net.onnx --target trn2")
     assert re.search(r"compile +3 ", cli("cache").out)
     cli("cache clear")
-    assert "holds 0.0 MB" in cli("cache").out
+    assert "holds 0 bytes" in cli("cache").out
 
 
 def test_names_cannot_steer_the_terminal_or_the_suggested_commands(cli):
@@ -176,3 +177,11 @@ def test_without_a_compiler_run_is_refused_and_the_doctor_says_why(cli, monkeypa
     assert "not a working C++20 compiler" in cli("run net.twx rows.npy -o out.npz", status=2).err
     assert not Path("out.npz").exists()
     assert re.search(r"C\+\+20 +not found +CXX is", cli("doctor").out)
+
+
+@pytest.mark.parametrize("model", ["Llama-3.2-1B", "hf:meta-llama/Llama-3.2-1B", "Llama-3.2-1B.onnx"])
+def test_the_default_output_keeps_the_dots_in_a_models_name(model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("Llama-3.2-1B").mkdir()
+    Path("Llama-3.2-1B/config.json").touch()
+    assert _stem(Path(model)) == "Llama-3.2-1B"

@@ -2,10 +2,11 @@ import io
 import logging
 import sys
 import threading
+from types import SimpleNamespace
 
 import pytest
 
-from tilewright.cli import terminal
+from tilewright.cli import generate, terminal
 from tilewright.progress import step
 
 
@@ -38,3 +39,9 @@ def test_slow_work_shows_progress_and_only_a_willing_terminal_gets_colour(monkey
     assert "mind this" in text
     assert ("\x1b[1;33m" in text) == (is_terminal and not no_color)
     assert ("\r" in text) == is_terminal
+
+
+def test_generated_text_keeps_its_tabs_and_joiners_but_no_escape(capsys):
+    text = "if x:\n\tpass \N{WOMAN}\N{ZERO WIDTH JOINER}\N{ROCKET}"
+    generate._Stream(SimpleNamespace(decode=lambda _: text + "\x1b[2J"), []).show(is_last=True)
+    assert capsys.readouterr().out == text + "\\x1b[2J\n"

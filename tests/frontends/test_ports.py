@@ -1,6 +1,7 @@
 """--outputs and --fix-input, in every front end. The advice of each refusal is followed."""
 
 import re
+import shlex
 
 import numpy as np
 import pytest
@@ -45,6 +46,16 @@ def test_what_only_dropped_outputs_need_is_left_out_with_its_inputs():
         graph = read_model(detector(), outputs=names[::-1])
         assert (list(graph.inputs), list(graph.outputs)) == (["x"], names[::-1])
         assert_computes(graph, [x], [expected["scores"], expected["boxes"]])
+
+
+def test_advice_can_be_pasted_whatever_the_ports_are_called(cli, tmp_path):
+    m = Model()
+    x = m.input("my $x", [2, "width"])
+    (tmp_path / "m.onnx").write_bytes(m.build(**{"a, b": m.Relu(x), "z": m.Det(x)}).SerializeToString())
+    (shape,) = re.findall(r"--input-shape .*(?=\.)", cli("inspect m.onnx", 2).err)
+    command = ["inspect", "m.onnx", *shlex.split(shape.replace("SIZE", "2"))]
+    (outputs,) = re.findall(r"--outputs .*(?=\.)", cli(command, 2).err)
+    assert "a, b: float32[2,2]" in cli([*command, *shlex.split(outputs)]).out
 
 
 def test_an_artifact_remembers_its_choice_of_ports(cli, tmp_path):

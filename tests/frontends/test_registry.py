@@ -1,3 +1,4 @@
+import json
 import logging
 import subprocess
 import sys
@@ -126,3 +127,12 @@ def test_an_absurd_batch_is_replaced_with_a_warning(caplog):
         assert shapes_of(dense([789_444, 4])) == [(1, 4)]
     assert "789444" in caplog.text
     assert shapes_of(dense([789_444, 4]), batch=789_444) == [(789_444, 4)]
+
+
+def test_a_config_json_means_hugging_face_unless_another_model_lies_beside_it(tmp_path):
+    labels = {"id2label": dict.fromkeys(range(1000), "label")}
+    (tmp_path / "config.json").write_text(json.dumps({"architectures": [], **labels, "model_type": "vit"}))
+    (tmp_path / "metadata.json").write_text("{}")
+    assert {frontends._format_of(x).name for x in (tmp_path, tmp_path / "config.json")} == {"Hugging Face"}
+    (tmp_path / "saved_model.pb").write_text("x")
+    assert frontends._format_of(tmp_path).name == "TensorFlow"

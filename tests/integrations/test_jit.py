@@ -54,3 +54,5 @@ def test_a_tf_function_follows_its_variables():
 def test_options_are_checked_at_once():
     with pytest.raises(tilewright.Refusal, match=r"(?s)'trn2'.*'auto_cast'.*follows from each call"):
         tilewright.jit(abs, target="trn22", autocast="none", batch=2)
+    with pytest.raises(tilewright.Refusal, match="outputs: would change what the call takes or gives"):
+        tilewright.jit(abs, target="trn2", outputs=["output"])

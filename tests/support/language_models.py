@@ -29,12 +29,12 @@ SETTINGS = {
 DECODERS = tuple(SETTINGS)[:-2]
 
 
-def tiny(kind, seed=0, **changes):
+def tiny(kind, seed=0, relative=None, **changes):
     """The usual small weights would make every token the last one again."""
     import torch
     import transformers
 
-    config = transformers.AutoConfig.for_model(kind, **{**_NO_STOP, **SETTINGS[kind], **changes})
+    config = transformers.AutoConfig.for_model(relative or kind, **{**_NO_STOP, **SETTINGS[kind], **changes})
     others = {"t5": transformers.AutoModelForSeq2SeqLM, "whisper": transformers.AutoModelForSpeechSeq2Seq}
     model = others.get(kind, transformers.AutoModelForCausalLM).from_config(config).eval()
     random = torch.Generator().manual_seed(seed)

@@ -1,15 +1,13 @@
 """Arguments that several commands share."""
 
 import argparse
-import csv
-import io
 import logging
 import os
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from tilewright.errors import Refusal
+from tilewright.options import split_list
 
 
 def add_artifact(parser: argparse.ArgumentParser) -> None:
@@ -38,7 +36,7 @@ def add_layout(parser: argparse.ArgumentParser, data: str = "DATA") -> None:
     about = f"How to read {data}. Columns with no header are numbered from 1."
     group = parser.add_argument_group("data", about)
     about = "the columns, arrays or datasets that are the model's inputs, in its order"
-    group.add_argument("--columns", type=_names, metavar="NAME,...", help=about)
+    group.add_argument("--columns", type=split_list, metavar="NAME,...", help=about)
     about = "whether a CSV file starts with the columns' names (default: if they are not numbers)"
     group.add_argument("--header", action=argparse.BooleanOptionalAction, help=about)
     group.add_argument("--label-column", metavar="NAME", help="the one that holds labels, and is no input")
@@ -80,16 +78,11 @@ def _level(text: str) -> int:
     return level
 
 
-def _names(text: str) -> list[str]:
-    """As on a line of CSV, so that a name with a comma can be quoted."""
-    return [name.strip() for row in csv.reader(text.splitlines(), skipinitialspace=True) for name in row]
-
-
-def joined(items: Iterable[object]) -> str:
-    """The text of a list that a flag takes."""
-    line = io.StringIO()
-    csv.writer(line, lineterminator="").writerow(items)
-    return line.getvalue()
+def assignment(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not (name and equals):
+        raise argparse.ArgumentTypeError(f"{text!r} is not of the form NAME=VALUE")
+    return name, value
 
 
 def _shape(text: str) -> tuple[str, tuple[int, ...]]:

@@ -95,7 +95,9 @@ def _add_workers(parser: argparse.ArgumentParser) -> None:
 
 def _add_setup(parser: argparse.ArgumentParser) -> None:
     about = "an environment variable for each entry; may be repeated"
-    parser.add_argument("--env", type=_assignment, action="append", default=[], metavar="K=V", help=about)
+    parser.add_argument(
+        "--env", type=arguments.assignment, action="append", default=[], metavar="K=V", help=about
+    )
     parser.add_argument(
         "--flags", default="", metavar="FLAGS", help="for generated versions, as in --flags=-O3"
     )
@@ -116,7 +118,7 @@ def _add_tuning(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("entry", metavar="ENTRY", help="DOMAIN/FAMILY/VERSION[@SHAPE]")
     about = "values to try for a constant or a default argument; may be repeated"
     parser.add_argument(
-        "--param", type=_assignment, action="append", default=[], metavar="NAME=1,2", help=about
+        "--param", type=arguments.assignment, action="append", default=[], metavar="NAME=1,2", help=about
     )
     about = "the most settings to try (default: 64)"
     parser.add_argument("--trials", type=_count, default=64, metavar="N", help=about)
@@ -200,13 +202,8 @@ def _shard(text: str) -> tuple[int, int]:
     return int(part), int(parts)
 
 
-def _assignment(text: str) -> tuple[str, str]:
-    name, equals, value = text.partition("=")
-    if not (name and equals):
-        raise argparse.ArgumentTypeError(f"{text!r} is not of the form NAME=VALUE")
-    return name, value
-
-
 def _shape(text: str) -> tuple[str, dict[str, int]]:
     name, _, sizes = text.partition(":")
-    return name, {key: _count(value) for key, value in map(_assignment, filter(None, sizes.split(",")))}
+    return name, {
+        key: _count(value) for key, value in map(arguments.assignment, filter(None, sizes.split(",")))
+    }

@@ -4,6 +4,7 @@ import argparse
 from collections import defaultdict
 
 from tilewright.cli.output import print_table, print_text
+from tilewright.counting import byte_size
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,20 +15,16 @@ def run(args: argparse.Namespace) -> int:
     from tilewright import cache
 
     if args.action == "clear":
-        print_text(f"Freed {_megabytes(cache.clear())} in {cache.root()}")
+        print_text(f"Freed {byte_size(cache.clear())} in {cache.root()}")
         return 0
     sizes = defaultdict(list)
     for entry in cache.entries():
         sizes[entry.kind].append(entry.size)
     total = sum(map(sum, sizes.values()))
-    print_text(f"{cache.root()} holds {_megabytes(total)} of at most {_megabytes(cache.limit_bytes())}")
-    rows = [(kind, len(found), _megabytes(sum(found))) for kind, found in sorted(sizes.items())]
+    print_text(f"{cache.root()} holds {byte_size(total)} of at most {byte_size(cache.limit_bytes())}")
+    rows = [(kind, len(found), byte_size(sum(found))) for kind, found in sorted(sizes.items())]
     print_table(("kind", "entries", "size"), rows)
     print_text(
         "TILEWRIGHT_CACHE moves it, TILEWRIGHT_CACHE_MB bounds it, and `tilewright cache clear` empties it."
     )
     return 0
-
-
-def _megabytes(size: int) -> str:
-    return f"{size / 2**20:,.1f} MB"

@@ -137,23 +137,22 @@ def run(args: argparse.Namespace) -> int:
     print_table((), overview(artifact))
     for note in artifact.program.summary.notes:
         print_text(f"  {note}")
-    path, model = (f"./{file}" if str(file).startswith("-") else file for file in (output, args.model))
     steps = [
-        (command_line("run", path, "DATA", "-o", "result.npz"), "run the emitted code"),
-        (command_line("check", path, model), "compare it with the model"),
-        (command_line("profile", path), "modelled latency and throughput"),
+        (command_line("run", output, "DATA", "-o", "result.npz"), "run the emitted code"),
+        (command_line("check", output, args.model), "compare it with the model"),
+        (command_line("profile", output), "modelled latency and throughput"),
     ]
     if text := artifact.generation:
         prompt = ("--prompt", "TEXT") if text.tokenizer else ("--prompt-ids", "IDS")
         source = prompt if text.buckets else ("--features", "FILE.npy")
-        steps[0] = (command_line("generate", path, *source), "run the emitted code")
+        steps[0] = (command_line("generate", output, *source), "run the emitted code")
     steps = steps[2:] if artifact.options.no_weights else steps
     print_table((), [(command, f"# {purpose}") for command, purpose in steps], "Next")
     return 0
 
 
 def _output_path(args: argparse.Namespace) -> Path:
-    output: Path = args.output or Path(f"{_stem(args.model.absolute())}.twx")
+    output: Path = args.output or Path(f"{_stem(args.model)}.twx")
     if output.suffix == ".neff":
         fix = f"Write {output.with_suffix('.twx')}, then `tilewright build` it where the SDK is."
         raise Refusal("only AWS's compiler can make a NEFF", fix, str(output))
@@ -168,5 +167,8 @@ def _output_path(args: argparse.Namespace) -> Path:
 
 
 def _stem(model: Path) -> str:
-    """A model's name on the hub may hold a dot, as in Qwen2.5."""
-    return model.stem if model.exists() else model.name.removeprefix("hf:")
+    """The name of a Hugging Face model, on the hub or as a folder, may hold a dot, as Llama-3.2-1B does."""
+    from tilewright.frontends import huggingface
+
+    is_named_whole = huggingface.FORMAT.matches_file(model, b"")
+    return huggingface.name_of(model) if is_named_whole else model.absolute().stem

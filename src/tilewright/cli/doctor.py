@@ -12,6 +12,7 @@ from tilewright.version import VERSION
 
 _EXTRAS = {
     "torch": (("torch",), "PyTorch models and torch.compile"),
+    "transformers": (("transformers",), "Hugging Face models and text generation"),
     "jax": (("jax",), "JAX functions, StableHLO and HLO"),
     "tensorflow": (("tensorflow", "tensorflow-cpu"), "SavedModel and tf.function"),
     "hls4ml": (("hls4ml",), "the hls4ml back end"),

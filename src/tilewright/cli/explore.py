@@ -10,7 +10,7 @@ from tilewright.cli import arguments, port_flags
 from tilewright.cli.compile import add_budgets, add_precision
 from tilewright.cli.output import command_line, print_json, print_table, print_text
 from tilewright.files import file_to_write, write_file
-from tilewright.options import CHOICES, TARGETS, Options, flag
+from tilewright.options import CHOICES, TARGETS, Options, flag, join_list
 
 if TYPE_CHECKING:
     from tilewright.report.trade_off import Row
@@ -90,8 +90,8 @@ def _own_flags(point: "Point") -> str:
 
 
 def _command(args: argparse.Namespace, options: dict[str, Any]) -> str:
-    model = f"./{args.model}" if str(args.model).startswith("-") else args.model
-    return command_line("compile", model, *(x for name in options for x in _words(name, options[name], args)))
+    flags = (word for name, value in options.items() for word in _words(name, value, args))
+    return command_line("compile", args.model, *flags)
 
 
 def _words(name: str, value: Any, args: argparse.Namespace) -> list[str]:
@@ -103,7 +103,7 @@ def _words(name: str, value: Any, args: argparse.Namespace) -> list[str]:
     if isinstance(value, bool):
         return [flag(name if value else name.replace("enable", "disable").replace("header", "no_header"))]
     text = (
-        arguments.joined(value)
+        join_list(value)
         if isinstance(value, list | tuple)
         else str(value).removesuffix(".0" * isinstance(value, float))
     )

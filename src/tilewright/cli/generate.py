@@ -9,6 +9,11 @@ from tilewright.cli import arguments
 from tilewright.cli.output import print_text
 
 _DEFAULT_TOKENS = 32
+_PARTS_OF_PROSE = (
+    "\t\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}\N{IDEOGRAPHIC SPACE}\N{SOFT HYPHEN}"
+    "\N{ZERO WIDTH SPACE}\N{ZERO WIDTH NON-JOINER}\N{ZERO WIDTH JOINER}"
+)
+"""Python calls these unprintable, but code, emoji and many languages need them. None steers a terminal."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -68,6 +73,6 @@ class _Stream:
     def show(self, is_last: bool) -> None:
         text = self._tokenizer.decode(self._tokens) if self._tokenizer else ",".join(map(str, self._tokens))
         text = text + "\n" if is_last else text.rstrip("\N{REPLACEMENT CHARACTER}")
-        print_text(text[self._printed :], end="")
+        print_text(text[self._printed :], end="", keep=_PARTS_OF_PROSE)
         sys.stdout.flush()
         self._printed = max(self._printed, len(text))

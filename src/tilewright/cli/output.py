@@ -4,6 +4,7 @@ import json
 import shlex
 import sys
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tilewright.cli.terminal import printable, undisturbed
@@ -15,10 +16,10 @@ if TYPE_CHECKING:
 _PIPE_WIDTH = 10_000
 
 
-def print_text(text: str = "", end: str = "\n") -> None:
+def print_text(text: str = "", end: str = "\n", keep: str = "") -> None:
     encoding = sys.stdout.encoding or "utf-8"
     with undisturbed():
-        print(printable(text).encode(encoding, "backslashreplace").decode(encoding), end=end)
+        print(printable(text, keep).encode(encoding, "backslashreplace").decode(encoding), end=end)
 
 
 def print_json(data: object) -> None:
@@ -66,4 +67,5 @@ def print_profile(profile: "Profile") -> None:
 
 def command_line(*words: object) -> str:
     """A command that can be pasted into a shell, whatever its file names hold."""
-    return shlex.join(["tilewright", *map(str, words)])
+    texts = (f"./{x}" if isinstance(x, Path) and str(x).startswith("-") else str(x) for x in words)
+    return shlex.join(["tilewright", *texts])

@@ -1,36 +1,27 @@
-"""The flags that choose among a model's ports, which `compile` and `inspect` share."""
+"""The flags that choose among a model's ports, which `compile`, `explore` and `inspect` share."""
 
 import argparse
 import json
 from pathlib import Path
 from typing import Any
 
+from tilewright.cli.arguments import assignment
 from tilewright.errors import Refusal
 from tilewright.files import open_file
+from tilewright.options import split_list
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     about = "keep only these outputs, and what they need"
-    parser.add_argument("--outputs", type=_names, action="extend", metavar="NAME,...", help=about)
+    parser.add_argument("--outputs", type=split_list, action="extend", metavar="NAME,...", help=about)
     about = "make an input a constant: a number, numbers with commas, or a .npy file; may be repeated"
-    parser.add_argument("--fix-input", type=_assignment, action="append", metavar="NAME=VALUE", help=about)
+    parser.add_argument("--fix-input", type=assignment, action="append", metavar="NAME=VALUE", help=about)
 
 
 def options_in(args: argparse.Namespace) -> dict[str, Any]:
     """The keywords of `Options` for the flags that were given."""
     given = {"outputs": args.outputs, "fix_input": {name: _value(x) for name, x in args.fix_input or ()}}
     return {name: value for name, value in given.items() if value}
-
-
-def _names(text: str) -> list[str]:
-    return [name.strip() for name in text.split(",")]
-
-
-def _assignment(text: str) -> tuple[str, str]:
-    name, _, value = text.partition("=")
-    if not name or not value:
-        raise argparse.ArgumentTypeError(f"{text!r} is not of the form NAME=VALUE")
-    return name, value
 
 
 def _value(text: str) -> object:

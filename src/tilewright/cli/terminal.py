@@ -22,9 +22,9 @@ _writing = threading.RLock()
 _status: "Live | None" = None
 
 
-def printable(text: str) -> str:
+def printable(text: str, keep: str = "") -> str:
     """Names come from users' files, so a control character is spelled out and never sent to a terminal."""
-    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+    return "".join(c if c.isprintable() or c == "\n" or c in keep else repr(c)[1:-1] for c in text)
 
 
 def complain(message: str) -> None:

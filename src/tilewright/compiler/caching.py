@@ -6,15 +6,13 @@ from pathlib import Path
 
 import msgspec
 
-from tilewright import cache as cache_store
+from tilewright import cache
 from tilewright.artifact.archive import read_artifact
 from tilewright.artifact.bundle import Artifact
 from tilewright.compiler.source import Source
 from tilewright.compiler.translation import build
 from tilewright.ir import loops, serialize
-from tilewright.options import (
-    Options,
-)
+from tilewright.options import Options
 from tilewright.version import VERSION
 
 
@@ -25,7 +23,7 @@ def cached(source: Source, options: Options) -> Artifact:
         built.append(build(source, options))
         built[0].save(folder / "model.twx")
 
-    folder = cache_store.fetch("compile", cache_store.content_key(_cache_key(source, options)), compile_into)
+    folder = cache.fetch("compile", cache.content_key(_cache_key(source, options)), compile_into)
     return built[0] if built else read_artifact(folder / "model.twx")
 
 

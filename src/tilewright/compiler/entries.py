@@ -14,9 +14,7 @@ from tilewright.files import StrPath
 from tilewright.generation import DECODE
 from tilewright.ir import DType, Graph, loops
 from tilewright.ir.parameter import share_sources
-from tilewright.options import (
-    Options,
-)
+from tilewright.options import Options
 from tilewright.passes.products import split_products
 from tilewright.progress import step
 

@@ -12,9 +12,7 @@ from tilewright.data.sources import open_data
 from tilewright.errors import Refusal
 from tilewright.ir import Array, Graph, Parameter, loops, ops
 from tilewright.ir.ops.recurrent import Recurrent
-from tilewright.options import (
-    Options,
-)
+from tilewright.options import Options
 from tilewright.passes.batching import rows_per_call
 from tilewright.passes.cells import with_whole_cells
 from tilewright.passes.loops import without_idle_slots, without_short_loops

@@ -15,13 +15,12 @@ from tilewright.compiler.source import Source, read_source
 from tilewright.data.ranges import value_ranges
 from tilewright.files import StrPath, write_file
 from tilewright.ir import Graph, loops, to_text
-from tilewright.options import (
-    Options,
-)
+from tilewright.options import Options
 from tilewright.progress import step
 from tilewright.targets import backend
 
 REFERENCE_BYTES = 16 << 20
+"""An artifact keeps a copy of a source model with up to this many bytes of weights."""
 PROBE_OPERATIONS = 2e10
 """About a second of float64 arithmetic on one core."""
 STAGES = ("1-imported", "2-canonical", "3-precision", "4-planned")

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from tilewright import limits
+from tilewright.counting import ceil_div
 from tilewright.errors import Refusal
 from tilewright.files import DAMAGED_ARCHIVE, StrPath, atomic_file, writing
 from tilewright.ir import Array, Shape
@@ -59,7 +60,7 @@ class LazyArray:
         """`count` elements from flat index `start`."""
         width = max(math.prod(self.shape[1:]), 1)
         first, skipped = divmod(start, width)
-        return self.fetch(first, -(-(start + count) // width)).ravel()[skipped : skipped + count]
+        return self.fetch(first, ceil_div(start + count, width)).ravel()[skipped : skipped + count]
 
 
 Data: TypeAlias = StoredArray | LazyArray | Array

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from tilewright.errors import Problems, Refusal, suggest
+from tilewright.options import split_list
 
 Column: TypeAlias = str | int | None
 Columns: TypeAlias = str | Iterable[str | int] | None
@@ -69,7 +70,7 @@ def described(
 
 def _names(columns: str | Iterable[str | int]) -> tuple[str, ...]:
     if isinstance(columns, str):
-        columns = [name.strip() for name in columns.split(",")]
+        columns = split_list(columns)
     names = tuple(map(str, columns)) if isinstance(columns, Iterable) else ()
     if not names or not all(names):
         raise Refusal("needs a list of names", "Give them in the model's order, as in a,b,c.", "--columns")

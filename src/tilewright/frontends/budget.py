@@ -4,6 +4,7 @@ from tilewright import limits
 from tilewright.ir import Builder, Node, Op
 
 _COMPUTED_ELEMENTS = 1 << 26
+"""Room for the mask of 8,192 tokens by 8,192, which a model may compute from nothing."""
 _COMPUTED_PER_STORED_ELEMENT = 4
 _ALL_COMPUTED_PER_LARGEST = 16
 

@@ -1,6 +1,5 @@
 """Turns the faults of a damaged file into refusals, and collects those of every layer into one."""
 
-import shlex
 import struct
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -11,6 +10,7 @@ from tilewright.errors import Problem, Problems, Refusal
 from tilewright.frontends.budget import Budget, BudgetedBuilder
 from tilewright.frontends.request import Request
 from tilewright.ir import Builder, InvalidNode, Node
+from tilewright.options import flag_with, join_list
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -86,7 +86,7 @@ def unsupported(what: str) -> Refusal:
 def with_way_around(problems: Sequence[Problem], readable: Sequence[str]) -> list[Problem]:
     """The problems, of which the last also names the outputs that none of them touches."""
     *others, last = problems
-    advice = f"Or leave it out with --outputs {shlex.quote(','.join(readable))}."
+    advice = f"Or leave it out with {flag_with('outputs', join_list(readable))}."
     return [*others, replace(last, fix=f"{last.fix} {advice}".lstrip()) if readable else last]
 
 

@@ -3,6 +3,7 @@
 from tilewright.errors import Refusal, listed
 from tilewright.frontends.request import Request
 from tilewright.ir import Builder, Graph, Node, in_order, ops
+from tilewright.options import flag_with
 from tilewright.passes.rewrite import with_operands
 
 _SHOWN_PORTS = 4
@@ -38,5 +39,6 @@ def how_to_fix(value: Node) -> str:
     ports = {node.op.port: node for node in in_order([value]) if isinstance(node.op, ops.Input)}
     # Whole numbers and single values are settings. Nobody wants to fix the image.
     if all(not node.dtype.is_float or node.type.size == 1 for node in ports.values()) or not value.inputs:
-        return f"If it never changes, give {' '.join(f'--fix-input {name}=VALUE' for name in ports)}."
+        flags = " ".join(flag_with("fix_input", f"{name}=VALUE") for name in ports)
+        return f"If it never changes, give {flags}."
     return f"It is computed from {listed(map(repr, ports), _SHOWN_PORTS)}; make it a constant in the model."

@@ -10,6 +10,7 @@ import numpy as np
 from tilewright.errors import Problems, Refusal, suggest
 from tilewright.ir import Array, Builder, DType, Node, Shape, ops
 from tilewright.ir.ops.reduce import broadcasts_to
+from tilewright.options import flag_with
 
 Declared: TypeAlias = Sequence[int | str | None]
 """A shape as a file states it. A dynamic axis has a name, None or a negative size."""
@@ -163,7 +164,7 @@ def _resolved(
     length: int | None,
 ) -> Shape:
     if axes is None:
-        raise Refusal("has no shape", f"Give it with --input-shape {port}=SIZE,SIZE,...")
+        raise Refusal("has no shape", f"Give it with {flag_with('input_shape', f'{port}=SIZE,SIZE,...')}")
     sizes = [named_sizes.get(axis, axis) if isinstance(axis, str) else axis for axis in axes]
     for place in _batch_axes(axes, batch_names):
         if not _is_fixed(sizes[place]):
@@ -171,7 +172,8 @@ def _resolved(
     sizes = [size if _is_fixed(size) else length or size for size in sizes]
     if not all(map(_is_fixed, sizes)):
         example = ",".join(str(size) if _is_fixed(size) else "SIZE" for size in sizes)
-        raise Refusal(f"has the dynamic shape {_shown(axes)}", f"Fix it with --input-shape {port}={example}.")
+        fix = f"Fix it with {flag_with('input_shape', f'{port}={example}')}."
+        raise Refusal(f"has the dynamic shape {_shown(axes)}", fix)
     return tuple(size for size in sizes if isinstance(size, int))
 
 

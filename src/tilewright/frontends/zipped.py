@@ -1,15 +1,13 @@
 """Reads the members of a model that is a zip archive, within the limits and without unpacking it."""
 
 import zipfile
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from tilewright import limits
 from tilewright.errors import Refusal
-
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, RuntimeError)
+from tilewright.files import DAMAGED_ARCHIVE
 
 
 class Members:
@@ -27,7 +25,7 @@ class Members:
                 return stream.read(self._archive.getinfo(name).file_size + 1)
         except KeyError:
             raise Refusal(f"has no member {name!r}", "Save the model again.") from None
-        except _DAMAGE as error:
+        except DAMAGED_ARCHIVE as error:
             raise _damaged(error) from error
 
 
@@ -35,7 +33,7 @@ class Members:
 def open_members(path: Path) -> Iterator[Members]:
     try:
         archive = zipfile.ZipFile(path)
-    except _DAMAGE as error:
+    except DAMAGED_ARCHIVE as error:
         raise _damaged(error) from error
     with archive:
         # With its end cut off, an archive can pass for another one that it holds.

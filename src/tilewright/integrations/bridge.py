@@ -19,6 +19,7 @@ T = TypeVar("T")
 
 OPTIONS = [name for name in inspect.signature(compile).parameters if name not in ("model", "example_inputs")]
 
+_CHANGE_THE_PORTS = ("outputs", "fix_input", "task")
 _MOST_KEPT = 64
 
 
@@ -30,6 +31,8 @@ def require_call_options(options: Mapping[str, Any]) -> None:
     for name in options:
         if name in ("batch", "input_shape"):
             problems.add("follows from each call", "Leave it out.", name)
+        elif name in _CHANGE_THE_PORTS and options[name]:
+            problems.add("would change what the call takes or gives", "Use tilewright.compile.", name)
         elif name not in OPTIONS:
             problems.add("is not an option", suggest(name, OPTIONS), name)
     problems.refuse_if_any()

@@ -187,17 +187,18 @@ class Builder:
         order.insert(_axis(destination, x.rank), order.pop(_axis(source, x.rank)))
         return self.transpose(x, order)
 
-    def slice(self, x: Node, walks: Sequence[slice]) -> Node:
+    def slice(self, x: Node, slices: Sequence[slice]) -> Node:
         """Python slices for the leading axes."""
-        require(len(walks) <= x.rank and all(w.step != 0 for w in walks), "the slice does not fit the tensor")
+        fits = len(slices) <= x.rank and all(item.step != 0 for item in slices)
+        require(fits, "the slice does not fit the tensor")
         ranges = [
-            range(size)[walks[axis]] if axis < len(walks) else range(size)
+            range(size)[slices[axis]] if axis < len(slices) else range(size)
             for axis, size in enumerate(x.shape)
         ]
         if ranges == [range(size) for size in x.shape]:
             return x
-        starts = tuple(walk.start if walk else 0 for walk in ranges)
-        steps = tuple(walk.step if len(walk) > 1 else 1 for walk in ranges)
+        starts = tuple(taken.start if taken else 0 for taken in ranges)
+        steps = tuple(taken.step if len(taken) > 1 else 1 for taken in ranges)
         return self.apply(ops.Slice(starts, steps, tuple(map(len, ranges))), x)
 
     def slice_axis(self, x: Node, axis: int, start: int | None, stop: int | None, step: int = 1) -> Node:

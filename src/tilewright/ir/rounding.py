@@ -50,6 +50,6 @@ def _grows(mode: Rounding, negative: Array, fraction: Array, half: float, odd: A
         Rounding.TO_ZERO: np.False_,
     }
     away = away_by_mode[mode]
-    if mode.value.startswith("half"):
+    if mode.is_to_nearest:
         return np.asarray((fraction > half) | ((fraction == half) & away))
     return np.asarray((fraction > 0) & away)

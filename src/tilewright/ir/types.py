@@ -100,6 +100,10 @@ class Rounding(Enum):
     AWAY = "away"
     TO_ZERO = "to_zero"
 
+    @property
+    def is_to_nearest(self) -> bool:
+        return self.value.startswith("half")
+
 
 class Overflow(Enum):
     SATURATE = "saturate"

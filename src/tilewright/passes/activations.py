@@ -18,6 +18,7 @@ _EXPECTED = {fn: apply_function(fn, _PROBES) for fn in _KNOWN}
 # Exporters round constants such as sqrt(2) to the tensor's type. The two GELUs differ by up to 2e-4.
 _TOLERANCES = {DType.F64: 1e-12, DType.F32: 2e-6, DType.F16: 1e-4, DType.BF16: 1e-4}
 _SOFTPLUS_IS_LINEAR_FROM = 15
+"""From here on, softplus(x) - x is under half a step of x in FP32."""
 _PARTIAL = (Fn.SQRT, Fn.RSQRT, Fn.LOG, Fn.RECIPROCAL, Fn.DIV, Fn.REM, Fn.POW)
 
 

@@ -39,7 +39,7 @@ def drop_round_trip(b: Rewriter, node: Node, op: ops.Quantize) -> Node | None:
     if not (old and _same_grid(old, new) and codes.dtype.is_integer and op.dtype.is_integer):
         return None
     fits = max(new.low, -_LARGEST_SAFE_CODE) <= old.low and old.high <= min(new.high, _LARGEST_SAFE_CODE)
-    if fits and (new.rounding.value.startswith("half") or new.is_power_of_two):
+    if fits and (new.rounding.is_to_nearest or new.is_power_of_two):
         return b.cast(codes, op.dtype, new)
     return None
 

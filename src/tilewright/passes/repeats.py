@@ -129,7 +129,7 @@ def _match(block: _Block, handed_on: Sequence[Node], taken: set[Node]) -> Match 
             if ours.type != theirs.type or not _is_same(match.setdefault(ours, theirs), theirs):
                 return None
             is_weight = (ours.is_constant or theirs.is_constant) and ours not in block.carried
-            if is_weight and not _is_same(ours, theirs) and not _may_take_turns(ours, theirs):
+            if is_weight and not _is_same(ours, theirs) and not _may_differ_by_iteration(ours, theirs):
                 return None
     return match
 
@@ -143,7 +143,7 @@ def _is_same(first: Node, second: Node) -> bool:
     return bool(one.flat[-1] == two.flat[-1]) and one.tobytes() == two.tobytes()
 
 
-def _may_take_turns(first: Node, second: Node) -> bool:
+def _may_differ_by_iteration(first: Node, second: Node) -> bool:
     one, two = codes_of(first), codes_of(second)
     return _may_vary(first) and _may_vary(second) and (one and one.form) == (two and two.form)
 

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tilewright.ir import Array, DType, Node, ops
+from tilewright.passes.constants import without_repeats
 
 
 @dataclass(frozen=True)
@@ -122,13 +123,7 @@ def constant_value(node: Node) -> Array | None:
 def compact(values: ArrayLike) -> Array:
     """The smallest float64 array that broadcasts to these values."""
     array = np.asarray(values, np.float64)
-    for axis in range(array.ndim if array.size else 0):
-        first = array.take([0], axis)
-        if (array == first).all():
-            array = first
-    while array.ndim and array.shape[0] == 1:
-        array = np.asarray(array[0])
-    return array
+    return without_repeats(array) if array.size else array
 
 
 def is_whole(values: ArrayLike) -> bool:

@@ -69,7 +69,8 @@ def _check(
         elif not has_data:
             problems.add("needs typical inputs", "Give them with --calibrate DATA.", where)
         elif casts and where != "--min-sqnr":
-            problems.add("cannot be combined with auto-cast", "Choose integers or narrow floats.", where)
+            other = "--quantize-weights" if options.quantize_weights else "auto-cast"
+            problems.add(f"cannot be combined with {other}", "Choose integers or narrow floats.", where)
     if options.auto_cast != "none" and cast_type(options, capabilities) is None:
         known = ", ".join(
             x for x in CAST_TYPES if cast_type(replace(options, auto_cast_type=x), capabilities)

@@ -291,6 +291,11 @@ def test_check_holds_the_logits_to_pytorchs(kind):
         assert len(tilewright.check(artifact, model, prompt(10)).failures) == 2
 
 
+def test_layers_with_position_biases_of_their_own_do_not_share_them():
+    model = tiny("t5", relative="umt5", num_layers=8)
+    assert tilewright.check(compiled(model, optlevel=1), model).passed
+
+
 def test_the_other_commands_take_an_artifact_that_generates(folder, cli):
     compiled(folder, auto_cast=None).save("net.twx")
     assert "Layers of prefill_8" in cli("inspect net.twx").out

@@ -12,17 +12,25 @@ from tilewright.frontends.request import Request
 from tilewright.ir import Graph
 
 HUB_PREFIX = "hf:"
+_OF_OTHER_FORMATS = ("model.weights.h5", "saved_model.pb")
+"""A Keras folder has a config.json too, and so may a SavedModel."""
 
 
 def is_hub_name(path: Path) -> bool:
     return str(path).startswith(HUB_PREFIX) and not path.exists()
 
 
+def name_of(path: Path) -> str:
+    whole = path.absolute()
+    return (whole.parent if whole.name == "config.json" else whole).name.removeprefix(HUB_PREFIX)
+
+
 def _matches_file(path: Path, head: bytes) -> bool:
     if path.name == "config.json":
-        return b'"model_type"' in head
-    # Keras may save a folder that has a config.json too.
-    return is_hub_name(path) or ((path / "config.json").is_file() and not (path / "metadata.json").exists())
+        # Keys are sorted, so a classifier's labels push the type out of the head.
+        return b'"model_type"' in head or b'"architectures"' in head
+    is_of_another_format = any((path / name).is_file() for name in _OF_OTHER_FORMATS)
+    return is_hub_name(path) or ((path / "config.json").is_file() and not is_of_another_format)
 
 
 def _read(model: object, request: Request) -> Graph:

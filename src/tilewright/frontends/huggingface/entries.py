@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from tilewright.counting import ceil_div
+from tilewright.counting import round_up
 from tilewright.errors import Refusal
 from tilewright.frontends.huggingface.attention import UNKNOWN_ARCHITECTURE, Call, attending
 from tilewright.frontends.huggingface.tracing import Traced, builder, node_of
@@ -25,11 +25,12 @@ class Entry:
 
     def __init__(self, model: Any, batch: int, max_length: int, cache_type: DType) -> None:
         self._model, self._batch, self._max_length, self._type = model, batch, max_length, cache_type
-        self._places = ceil_div(max_length, _CACHE_MULTIPLE) * _CACHE_MULTIPLE
+        self._places = round_up(max_length, _CACHE_MULTIPLE)
         self._inputs: dict[str, Node] = {}
         self._outputs: dict[str, Node] = {}
         self._layers = {"self": 0, "cross": 0}
         self._biases: dict[object, Node | None] = {}
+        """Layers that are handed the very same mask and position bias share what is added to their scores."""
         self._source_length = 0
 
     def prefill(self, name: str, tokens: int) -> Graph:
@@ -145,7 +146,7 @@ class Entry:
         """`mask` has the axes [B, H x G, T, S]."""
         q, (_, heads, group, _, _) = b.cast(call.q, self._type), call.q.shape
         if call.position_bias is not None and (bias := node_of(call.position_bias)).scalar != 0:
-            key = mask, id(call.position_bias)
+            key = mask, call.position_bias
             mask = self._biases.setdefault(
                 key, b.add(mask, b.cast(bias, DType.F32)) if mask else b.cast(bias, DType.F32)
             )
@@ -193,7 +194,7 @@ class Entry:
             values = self._state(of_values, (heads, self._source_length, depth), self._type)
             return self._attend(b, call, b.swap_axes(keys, 2, 3), values, self._inputs.get("source_mask"))
         k, v, positions = b.cast(call.k, self._type), b.cast(call.v, self._type), self._inputs["positions"]
-        cache, key = self._cache(b, k, v, positions), (call.mask, id(call.position_bias))
+        cache, key = self._cache(b, k, v, positions), (call.mask, call.position_bias)
         if key not in self._biases:
             self._biases[key] = self._bias_by_distance(Builder("position bias"), call)
         bias = filter(None, [self._biases[key]])

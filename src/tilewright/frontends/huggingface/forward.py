@@ -12,7 +12,6 @@ import transformers
 from tilewright.errors import Refusal
 from tilewright.frontends import examples, pytorch
 from tilewright.frontends.huggingface import attention, loading, tracing
-from tilewright.frontends.huggingface.generation import quiet
 from tilewright.frontends.huggingface.reference import runnable
 from tilewright.frontends.request import Declared, Request
 from tilewright.ir import Builder, DType, Graph, Node, Shape
@@ -23,7 +22,7 @@ _WITH_EXAMPLES = "Load it in Python, and pass it to tilewright.compile with exam
 
 
 def read(source: object, request: Request) -> Graph:
-    with quiet():
+    with loading.quiet():
         with torch.inference_mode():
             loaded = loading.load(source, _saved_class, not request.no_weights)
         model = loaded.model

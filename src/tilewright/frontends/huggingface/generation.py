@@ -1,7 +1,6 @@
 """From a language model to the graphs and the facts that generate text with it."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -31,7 +30,7 @@ class TextModel:
 
 
 def read(source: object, options: Options, cache_type: DType) -> TextModel:
-    with torch.inference_mode(), quiet():
+    with torch.inference_mode(), loading.quiet():
         loaded = loading.load(source, generating_class, not options.no_weights)
         model, batch = loaded.model, options.batch or 1
         _require_only_attention(model)
@@ -149,13 +148,3 @@ def _first_tokens(model: Any) -> tuple[tuple[int, ...], ...]:
 
 def _tokens(value: int | Sequence[int] | None) -> tuple[int, ...]:
     return () if value is None else (value,) if isinstance(value, int) else tuple(value)
-
-
-@contextmanager
-def quiet() -> Iterator[None]:
-    level = transformers.logging.get_verbosity()
-    transformers.logging.set_verbosity_error()
-    try:
-        yield
-    finally:
-        transformers.logging.set_verbosity(level)

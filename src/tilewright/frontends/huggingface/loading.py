@@ -3,7 +3,8 @@
 import copy
 import os
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -17,7 +18,7 @@ from transformers.initialization import no_init_weights
 
 from tilewright.errors import Problems, Refusal, listed
 from tilewright.frontends import examples
-from tilewright.frontends.huggingface import HUB_PREFIX, quantized
+from tilewright.frontends.huggingface import HUB_PREFIX, name_of, quantized
 from tilewright.frontends.huggingface.checkpoint import read_weights
 from tilewright.frontends.huggingface.tracing import Traced
 from tilewright.ir import Array, Builder, DType, Parameter, TensorType, weight_file
@@ -49,9 +50,7 @@ def load(source: object, choose_class: Callable[[Any], Any], with_weights: bool)
     if (folder / "generation_config.json").is_file():
         with examples.tracing("transformers", "Download generation_config.json again."):
             model.generation_config = transformers.GenerationConfig.from_pretrained(folder)
-    given = Path(os.fspath(source)).absolute()
-    name = (given.parent if given.name == "config.json" else given).name
-    return Loaded(name.removeprefix(HUB_PREFIX), model, folder)
+    return Loaded(name_of(Path(source)), model, folder)
 
 
 def folder_of(source: str, with_weights: bool) -> Path:
@@ -184,3 +183,13 @@ def _fill(model: Any, weights: Mapping[str, Traced], where: str) -> None:
             f"lacks the weights {listed(missing, _NAMED_WEIGHTS)}", "Give a complete checkpoint.", where
         )
     problems.refuse_if_any()
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    level = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        transformers.logging.set_verbosity(level)

@@ -13,7 +13,7 @@ import transformers
 from tilewright.errors import Refusal
 from tilewright.frontends import examples
 from tilewright.frontends.huggingface import loading
-from tilewright.frontends.huggingface.generation import generating_class, quiet
+from tilewright.frontends.huggingface.generation import generating_class
 from tilewright.frontends.huggingface.tracing import Traced
 from tilewright.ir import Array
 from tilewright.ir.parameter import values_of
@@ -36,7 +36,7 @@ def runnable(source: object, choose_class: Callable[[Any], Any]) -> Any:
     config = loading.configuration(folder)
     if getattr(config, "quantization_config", None):
         return _dequantized(loading.load(folder, choose_class, with_weights=True).model)
-    with quiet(), examples.tracing("transformers", "Download the model again."):
+    with loading.quiet(), examples.tracing("transformers", "Download the model again."):
         kind = choose_class(config)
         return kind.from_pretrained(folder, config=config, dtype=torch.float32, use_safetensors=True)
 
@@ -57,7 +57,7 @@ class Reference:
     def logits(self, tokens: Array, source: Array | None, vocabulary: int) -> Array:
         """At every position, with no cache. `source` is the encoder's input."""
         ids = torch.tensor(tokens)[None]
-        with torch.inference_mode(), quiet(), examples.tracing("PyTorch", _GIVE_THE_SOURCE):
+        with torch.inference_mode(), loading.quiet(), examples.tracing("PyTorch", _GIVE_THE_SOURCE):
             if source is None:
                 results = self._model(ids, use_cache=False)
             else:

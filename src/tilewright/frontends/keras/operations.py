@@ -103,10 +103,10 @@ def _index(b: Builder, x: Node, key: Any) -> Node:
     if not all(end is None or isinstance(end, int) for end in ends):
         raise unsupported("indexing by anything but numbers and slices")
     x = b.unsqueeze(x, [axis for axis, item in enumerate(items) if item is None])
-    walks = [
+    slices = [
         slice(item, item + 1 or None) if isinstance(item, int) else item or slice(None) for item in items
     ]
-    return b.squeeze(b.slice(x, walks), [axis for axis, item in enumerate(items) if isinstance(item, int)])
+    return b.squeeze(b.slice(x, slices), [axis for axis, item in enumerate(items) if isinstance(item, int)])
 
 
 def _split_at(b: Builder, x: Node, where: Any, axis: int | None) -> Sequence[Node]:

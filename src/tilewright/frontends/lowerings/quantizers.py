@@ -19,7 +19,8 @@ ROUNDINGS = {
 """By their names in `ap_fixed`, which hls4ml and HGQ2 use."""
 
 _CODE_TYPES = (DType.I8, DType.U8, DType.I16, DType.U16, DType.I32, DType.U32)
-_FLOAT32_CODES = 1 << 24
+FLOAT32_CODES = 1 << 24
+"""Every whole number up to this is a float32."""
 
 
 def on_grid(
@@ -99,7 +100,7 @@ def on_grids(b: Builder, x: Node, grids: Grids) -> Node:
     if x.constant is not None:
         return as_codes(b, grids.values(x.constant), x.dtype)
     step, low, high = grids.common()
-    if grids.is_uniform and low < high and max(-low, high) <= _FLOAT32_CODES:
+    if grids.is_uniform and low < high and max(-low, high) <= FLOAT32_CODES:
         return on_grid(b, x, step, low, high, rounding=grids.rounding, overflow=grids.overflow)
 
     def constant(values: Array) -> Node:
@@ -110,7 +111,7 @@ def on_grids(b: Builder, x: Node, grids: Grids) -> Node:
     least, most = int(grids.low.min()), max(int(grids.high.max()), 1)
     lows, highs = np.where(kept, grids.low, least), np.where(kept, grids.high, most)
     steps = b.mul(x, constant(kept / grids.step))
-    if not np.ptp(lows) and not np.ptp(highs) and max(-least, most) <= _FLOAT32_CODES:
+    if not np.ptp(lows) and not np.ptp(highs) and max(-least, most) <= FLOAT32_CODES:
         codes = on_grid(b, steps, 1, least, most, rounding=grids.rounding, overflow=grids.overflow)
     elif grids.overflow is Overflow.WRAP:
         lows, spans = grids.low, grids.high - grids.low + 1
@@ -132,7 +133,7 @@ def on_grids(b: Builder, x: Node, grids: Grids) -> Node:
 
 def marked(b: Builder, x: Node, step: float, low: int, high: int) -> Node:
     """Values that lie on this grid already, as its codes if they have no more bits than a float."""
-    return on_grid(b, x, step, low, max(high, 1)) if max(-low, high) <= _FLOAT32_CODES else x
+    return on_grid(b, x, step, low, max(high, 1)) if max(-low, high) <= FLOAT32_CODES else x
 
 
 def as_codes(b: Builder, values: Array, dtype: DType) -> Node:

@@ -10,7 +10,8 @@ from tilewright.ir import Array, Builder, DType, Node
 from tilewright.ir.ops import Fn, Reduction
 from tilewright.ir.types import require
 
-_COMBINE = {Reduction.SUM: Fn.ADD, Reduction.PROD: Fn.MUL, Reduction.MAX: Fn.MAX, Reduction.MIN: Fn.MIN}
+COMBINE = {Reduction.SUM: Fn.ADD, Reduction.PROD: Fn.MUL, Reduction.MAX: Fn.MAX, Reduction.MIN: Fn.MIN}
+"""The function of two elements that each reduction repeats."""
 _MOST_FETCHES_PER_ROW = 8
 """Every row fetches as many updates as the busiest. Past this average, a matmul moves less data."""
 
@@ -53,18 +54,18 @@ def _at_known_places(b: Builder, old: Node, places: Array, updates: Node, kind: 
         picks = np.arange(rows)
         picks[targets] = rows + order
         return b.gather(b.concat([old, updates], 1), b.constant(picks), 1)
-    turns = np.arange(len(order)) - np.searchsorted(targets, targets)
-    most = int(turns.max(initial=0)) + 1
+    fetches = np.arange(len(order)) - np.searchsorted(targets, targets)
+    most = int(fetches.max(initial=0)) + 1
     if kind is Reduction.SUM and old.dtype.is_float and rows * most > _MOST_FETCHES_PER_ROW * (rows + count):
         return _by_comparing(b, old, b.constant(places[None], DType.I32), updates, kind)
     require_small(rows * most)
     picks = np.full((rows, most), count)
     if kind in (Reduction.MAX, Reduction.MIN):
-        # A row's old value fills its spare turns: an infinity there would spoil a calibration.
+        # A row's old value fills its spare fetches: an infinity there would spoil a calibration.
         table, picks = b.concat([updates, old], 1), picks + np.arange(rows)[:, None]
     else:
         table = b.pad(updates, [(0, 0), (0, 1), (0, 0)], kind.identity(old.dtype))
-    picks[targets, turns] = order
+    picks[targets, fetches] = order
     return _combined(b, kind, old, b.gather(table, b.constant(picks), 1))
 
 
@@ -88,8 +89,8 @@ def _by_comparing(b: Builder, old: Node, places: Node, updates: Node, kind: Redu
 
 
 def _combined(b: Builder, kind: Reduction, old: Node, fetched: Node) -> Node:
-    """`fetched` is [G, N, turns, F]."""
-    combine = functools.partial(b.map, _COMBINE[kind])
+    """`fetched` is [G, N, fetches, F]."""
+    combine = functools.partial(b.map, COMBINE[kind])
     if kind is Reduction.PROD and fetched.shape[2] <= _MOST_FETCHES_PER_ROW:
         # AI Engines have no kernel for a product over an axis.
         return functools.reduce(combine, unstack(b, fetched, 2), old)

@@ -39,8 +39,8 @@ def split_padding(total: int, *, lower: bool) -> tuple[int, int]:
 def crop(b: Builder, x: Node, pads: Sequence[Sequence[int]]) -> tuple[Node, list[tuple[int, int]]]:
     """Applies the negative amounts among `pads`, and returns the padding that is left to do."""
     require(len(pads) == x.rank, f"the padding does not fit shape {list(x.shape)}")
-    walks = [slice(max(-before, 0), after if after < 0 else None) for before, after in pads]
-    return b.slice(x, walks), [(max(before, 0), max(after, 0)) for before, after in pads]
+    slices = [slice(max(-before, 0), after if after < 0 else None) for before, after in pads]
+    return b.slice(x, slices), [(max(before, 0), max(after, 0)) for before, after in pads]
 
 
 def pad_from_input(

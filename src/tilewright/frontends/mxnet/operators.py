@@ -242,7 +242,7 @@ def _split(b: Builder, op: Operation) -> list[Node]:
 def _slice(b: Builder, op: Operation) -> Node:
     starts, stops = op.get("begin"), op.get("end")
     steps = op.get("step") or [None] * len(starts)
-    return b.slice(op[0], [slice(*walk) for walk in zip(starts, stops, steps, strict=True)])
+    return b.slice(op[0], [slice(*bounds) for bounds in zip(starts, stops, steps, strict=True)])
 
 
 def _slice_like(b: Builder, op: Operation) -> Node:
@@ -255,8 +255,8 @@ def _crop(b: Builder, op: Operation) -> Node:
     starts = op.integers("offset", [0, 0])
     if op.flag("center_crop"):
         starts = [(extent - kept) // 2 for extent, kept in zip(x.shape[2:], size, strict=True)]
-    walks = [slice(start, start + kept) for start, kept in zip(starts, size, strict=True)]
-    return b.slice(x, [slice(None), slice(None), *walks])
+    slices = [slice(start, start + kept) for start, kept in zip(starts, size, strict=True)]
+    return b.slice(x, [slice(None), slice(None), *slices])
 
 
 def _pad(b: Builder, op: Operation) -> Node:

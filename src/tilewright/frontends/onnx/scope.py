@@ -1,7 +1,6 @@
 """Walks ONNX graphs, function bodies and loop bodies, and gathers every problem on the way."""
 
 import re
-import shlex
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -22,6 +21,7 @@ from tilewright.frontends.onnx.table import FAMILY_OF_DOMAIN, NEWEST_OPSET, OPER
 from tilewright.frontends.onnx.tensors import text
 from tilewright.ir import Builder, InvalidNode, Node
 from tilewright.ir.types import require
+from tilewright.options import flag_with, join_list
 
 _DEEPEST_NESTING = 32
 # Translators take a node to be well formed; these are what one that is not makes them raise.
@@ -181,7 +181,7 @@ class Scope:
         if name == "NonMaxSuppression":
             fix = "The size of its result depends on the data, so run it after the compiled model."
             if self.translation.can_be_cut and not self.depth:
-                fix += f" Its operands are --outputs {shlex.quote(','.join(map(text, node.input[:2])))}."
+                fix += f" Its operands are {flag_with('outputs', join_list(map(text, node.input[:2])))}."
         raise Refusal(f"the operator {shown} is not supported", fix)
 
     def _value(self, b: Builder, name: str) -> Value | None:

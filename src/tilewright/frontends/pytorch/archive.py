@@ -22,7 +22,9 @@ from tilewright.frontends.examples import Place, port_names
 from tilewright.frontends.request import Declared, Request
 from tilewright.frontends.zipped import Members, open_members
 
+# The numbers are those of torch/_export/serde/schema.py.
 _SCHEMA_MAJOR = 8
+_STRIDED_LAYOUT, _POSITIONAL_ARGUMENT = 7, 1
 _DTYPES = {
     1: torch.uint8, 2: torch.int8, 3: torch.int16, 4: torch.int32, 5: torch.int64, 6: torch.float16,
     7: torch.float32, 8: torch.float64, 12: torch.bool, 13: torch.bfloat16, 28: torch.uint16,
@@ -94,7 +96,8 @@ class SavedProgram:
         self._refused: dict[str, list[Problem]] = {}
         """For each value that cannot be computed, why. That matters only if an output needs it."""
         with open_members(path) as members, reading("a .pt2 file"):
-            root = next(name for name in members.names if name.endswith("archive_format"))[:-14]
+            marker = next(name for name in members.names if name.endswith("archive_format"))
+            root = marker.removesuffix("archive_format")
             programs = [name for name in members.names if name.startswith(f"{root}models/")]
             if len(programs) != 1:
                 raise Refusal(f"holds {len(programs)} exported programs", "Save one with torch.export.save.")
@@ -195,8 +198,10 @@ class SavedProgram:
             function = _on_sizes(_ON_SIZES[target])
             return [_Step(function, [_decode(item["arg"]) for item in given], {}, results, layer)]
         function = _operator(target)
-        args = [_decode(item["arg"]) for item in given if item["kind"] == 1]
-        kwargs = {str(item["name"]): _decode(item["arg"]) for item in given if item["kind"] != 1}
+        args = [_decode(item["arg"]) for item in given if item["kind"] == _POSITIONAL_ARGUMENT]
+        kwargs = {
+            str(item["name"]): _decode(item["arg"]) for item in given if item["kind"] != _POSITIONAL_ARGUMENT
+        }
         return [_Step(function, args, kwargs, results, layer)]
 
     def _read_branch(self, block: Any) -> Callable[[Sequence[Any]], Any]:
@@ -292,7 +297,7 @@ def _decode(argument: Mapping[str, Any]) -> Any:
             return _MEMORY_FORMATS[value]
         case "as_device":
             return torch.device("cpu")
-        case "as_layout" if value == 7:
+        case "as_layout" if value == _STRIDED_LAYOUT:
             return torch.strided
     raise Refusal(f"an argument of the kind {kind!r} is not supported", "Use dense tensors and numbers.")
 

@@ -68,7 +68,7 @@ def _broadcast_in_dim(b: Builder, op: Operation, shape: Sequence[int]) -> Node:
 
 
 def _sliced(b: Builder, x: Node, *lists: Sequence[int]) -> Node:
-    return b.slice(x, [slice(*walk) for walk in zip(*lists, strict=True)])
+    return b.slice(x, [slice(*bounds) for bounds in zip(*lists, strict=True)])
 
 
 def _start(b: Builder, index: Node, extent: int, size: int) -> Node:

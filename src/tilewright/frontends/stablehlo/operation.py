@@ -8,9 +8,7 @@ from tilewright import limits
 from tilewright.frontends.damage import unsupported
 from tilewright.frontends.stablehlo.program import ELEMENT_TYPES, Instruction, Value
 from tilewright.ir import Builder, DType, Node
-from tilewright.ir.ops import Fn, Reduction
-
-COMBINE = {Reduction.SUM: Fn.ADD, Reduction.PROD: Fn.MUL, Reduction.MAX: Fn.MAX, Reduction.MIN: Fn.MIN}
+from tilewright.ir.ops import Reduction
 
 _KINDS = {
     "add": Reduction.SUM,

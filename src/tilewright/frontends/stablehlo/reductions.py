@@ -6,8 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from tilewright.frontends.damage import unsupported
+from tilewright.frontends.lowerings.scatter import COMBINE
 from tilewright.frontends.stablehlo.movement import flipped, iota
-from tilewright.frontends.stablehlo.operation import COMBINE, Converter, Operation, dtype_of
+from tilewright.frontends.stablehlo.operation import Converter, Operation, dtype_of
 from tilewright.ir import Builder, DType, Node
 from tilewright.ir.ops import Reduction
 

@@ -1,4 +1,4 @@
-"""TFLite's branches, loops and fused recurrent operators, which are all unrolled."""
+"""TFLite's branches and loops, which are written out, and its fused recurrent operators."""
 
 import itertools
 import logging

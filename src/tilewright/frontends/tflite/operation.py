@@ -9,6 +9,7 @@ from tilewright.errors import Refusal
 from tilewright.frontends.damage import unsupported
 from tilewright.frontends.lowerings import spatial
 from tilewright.frontends.ports import how_to_fix
+from tilewright.frontends.tflite.schema import LONGEST_LIST
 from tilewright.ir import Array, Builder, InvalidNode, Node, TensorType
 from tilewright.ir.ops import Fn
 
@@ -52,7 +53,7 @@ class Operation:
         return data
 
     def integers(self, place: int) -> list[int]:
-        limits.require_within(self.array(place).size, 4096, "sizes in one list")
+        limits.require_within(self.array(place).size, LONGEST_LIST, "sizes in one list")
         return [int(value) for value in self.array(place).ravel()]
 
     def integer(self, place: int) -> int:

@@ -114,17 +114,17 @@ def _strided_slice(b: Builder, op: Operation) -> Node:
 
     if any(has("Ellipsis", place) or has("NewAxis", place) for place in range(len(entries))):
         raise unsupported("a strided slice with an ellipsis or a new axis")
-    walks = []
+    slices = []
     for place, (start, stop, step) in enumerate(entries):
         stop += start if op.options.get("Offset") else 0
         if has("ShrinkAxis", place):
             start = 0 if has("Begin", place) else start
-            walks.append(slice(start, start + 1 or None))
+            slices.append(slice(start, start + 1 or None))
         else:
-            walks.append(
+            slices.append(
                 slice(None if has("Begin", place) else start, None if has("End", place) else stop, step)
             )
-    return b.squeeze(b.slice(x, walks), [place for place in range(len(entries)) if has("ShrinkAxis", place)])
+    return b.squeeze(b.slice(x, slices), [place for place in range(len(entries)) if has("ShrinkAxis", place)])
 
 
 def _update_slice(b: Builder, op: Operation) -> Node:

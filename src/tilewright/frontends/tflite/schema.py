@@ -22,6 +22,8 @@ _DTYPES = {
     "UINT16": DType.U16, "INT32": DType.I32, "UINT32": DType.U32, "INT64": DType.I64,
 }  # fmt: skip
 _LONGEST_NAME = 4096
+LONGEST_LIST = 4096
+"""Of sizes or operands. It only keeps a damaged length from filling the memory."""
 
 
 @dataclass(frozen=True)
@@ -113,7 +115,7 @@ def _vector(table: Any, name: str) -> Array:
 
 def _integers(table: Any, name: str) -> list[int]:
     found = _vector(table, name)
-    limits.require_within(found.size, 4096, f"entries in one list of {name.lower()}")
+    limits.require_within(found.size, LONGEST_LIST, f"entries in one list of {name.lower()}")
     return [int(value) for value in found]
 
 

@@ -5,11 +5,11 @@ from typing import Any
 
 from tilewright.errors import Refusal
 from tilewright.frontends.damage import Conversion, Results, unsupported
+from tilewright.frontends.lowerings.quantizers import FLOAT32_CODES
 from tilewright.integrations.hls4ml.fixed import Fixed, Grid, Unrounded, is_bipolar
 from tilewright.integrations.hls4ml.layers import LAYERS, WITHOUT_HLS4ML
 from tilewright.ir import Builder, Graph, Node
 
-_FLOAT32_CODES = 1 << 24
 # In any other layer the C++ takes a bipolar bit for 0 or 1.
 _TAKE_BIPOLAR = ("Dense", "Pooling1D", "Pooling2D", "Reshape")
 
@@ -74,4 +74,4 @@ def _port(b: Builder, value: Fixed, precision: Any) -> Node:
     if is_bipolar(precision):
         return b.mul(b.add(value.node, 1), 0.5)
     node = value.coded(b)
-    return node.inputs[0] if max(-value.low, value.high) / value.step > _FLOAT32_CODES else node
+    return node.inputs[0] if max(-value.low, value.high) / value.step > FLOAT32_CODES else node

@@ -1,4 +1,4 @@
-"""Every op. Those that only machine graphs hold are reached through `integer` and `state_space`."""
+"""The ops. The fixed-point and recurrent ones are reached through their own modules, such as `integer`."""
 
 from tilewright.ir.graph import Constant, Input, Op, State
 from tilewright.ir.ops import integer, state_space

@@ -63,8 +63,8 @@ class Slice(View):
         return x.with_shape(self.shape)
 
     def evaluate(self, node: Node, *operands: Array) -> Array:
-        walks = tuple(slice(start, None, step) for start, step in zip(self.starts, self.steps, strict=True))
-        return operands[0][walks][tuple(map(slice, self.shape))]
+        slices = tuple(slice(start, None, step) for start, step in zip(self.starts, self.steps, strict=True))
+        return operands[0][slices][tuple(map(slice, self.shape))]
 
 
 @dataclass(frozen=True)

@@ -46,8 +46,8 @@ class Window:
         counts = self.positions(x.shape[1:-1])
         padded = np.pad(x, [(0, 0), *self.pads, (0, 0)], constant_values=fill)
         for tap in itertools.product(*map(range, self.size)):
-            walk = (
+            slices = (
                 slice(at * dilation, at * dilation + (count - 1) * stride + 1, stride)
                 for at, dilation, count, stride in zip(tap, self.dilations, counts, self.strides, strict=True)
             )
-            yield tap, padded[(slice(None), *walk)]
+            yield tap, padded[(slice(None), *slices)]

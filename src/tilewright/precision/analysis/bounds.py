@@ -98,7 +98,7 @@ def _of_any(b: Builder, bounds: list[_Bound | None]) -> _Bound | None:
     each = []
     for peaks, _ in known:
         loop = peaks.op.varies_with()
-        each += [peaks.at(turn) for turn in range(loop.count if loop else 1)]
+        each += [peaks.at(iteration) for iteration in range(loop.count if loop else 1)]
     return _Bound(reduce(lambda x, y: b.map(Fn.MAX, x, y), each), all(bound.is_joint for bound in known))
 
 

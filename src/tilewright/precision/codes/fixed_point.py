@@ -144,7 +144,7 @@ def _tie_period(steps: Affine, rounding: Rounding, tolerance: float) -> int:
         period = math.lcm(period, near.denominator)
         if abs(near - weight) > tolerance * weight or period > _RAREST_TIE**2:
             return 0
-    return 0 if period % 2 and rounds_to_nearest(rounding) else period
+    return 0 if period % 2 and rounding.is_to_nearest else period
 
 
 def _changes_nothing(steps: Affine, shape: Shape, op: ops.integer.Requantize) -> bool:
@@ -170,7 +170,7 @@ def _build(b: Builder, steps: Affine, shape: Shape, op: ops.integer.Requantize) 
         steps, pre_shift = _narrowed(steps)
         fit = _exact_fit(steps)
     if fit is None:
-        nearest = rounds_to_nearest(op.quant.rounding)
+        nearest = op.quant.rounding.is_to_nearest
         thrifty = nearest and op.high - op.low >= _FEW_LEVELS and math.prod(shape) > _FEW_ELEMENTS
         # A mere change of scale gives a wrong code every time that its input recurs, and they come in chains.
         thrifty = thrifty and [term.integers.dtype.itemsize for term in steps.terms] != [1]
@@ -267,7 +267,3 @@ def _most_shift(steps: Affine, bits: int) -> int:
 
 def _excess_bits(values: Array, bits: int) -> int:
     return max(0, math.frexp(float(np.abs(values).max()))[1] - bits)
-
-
-def rounds_to_nearest(rounding: Rounding) -> bool:
-    return rounding.value.startswith("half")

@@ -6,7 +6,6 @@ from tilewright.ir import Array, Builder, DType, Graph, Node, Overflow, Rounding
 from tilewright.ir.ops import Fn
 from tilewright.passes.rewrite import rebuild, with_operands
 from tilewright.precision.affine import code_range, compact, constant_value
-from tilewright.precision.codes.fixed_point import rounds_to_nearest
 from tilewright.precision.codes.sums import Weights, is_padded
 from tilewright.precision.rewrites import prepare
 
@@ -65,7 +64,7 @@ def codes_as_floats(b: Builder, x: Node, op: ops.Quantize) -> Node:
     """What is left to cast of a quantizer, by float32 arithmetic alone."""
     quant = op.quant
     scales, zero_points = map(compact, quant.arrays(x.rank))
-    if quant.is_power_of_two or rounds_to_nearest(quant.rounding):
+    if quant.is_power_of_two or quant.rounding.is_to_nearest:
         steps = _folded_scale(b, x, 1 / scales) or _times(b, x, 1 / scales)
     else:
         steps = b.div(x, b.constant(scales, DType.F32))

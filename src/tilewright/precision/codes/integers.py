@@ -19,7 +19,7 @@ from tilewright.passes.rewrite import with_operands
 from tilewright.precision.affine import Affine, compact, constant_value, is_whole
 from tilewright.precision.analysis.masks import MASKED
 from tilewright.precision.codes import float_codes, rows, sums
-from tilewright.precision.codes.fixed_point import requantize, rounds_to_nearest, settle, settle_exactly
+from tilewright.precision.codes.fixed_point import requantize, settle, settle_exactly
 from tilewright.precision.codes.proofs import Headroom
 from tilewright.precision.codes.sums import Codes, Weights
 from tilewright.precision.codes.tables import Curve, tabulate
@@ -390,4 +390,4 @@ def _takes_approximations(user: Node) -> bool:
     if not isinstance(op, ops.Quantize) or not op.dtype.is_integer or op.dtype.itemsize > 2:
         return False
     quant = op.quant
-    return quant.axis is None and quant.overflow is Overflow.SATURATE and rounds_to_nearest(quant.rounding)
+    return quant.axis is None and quant.overflow is Overflow.SATURATE and quant.rounding.is_to_nearest

@@ -4,6 +4,7 @@ import math
 
 from tilewright.ir import Builder, Graph, Node, Overflow, ops
 from tilewright.passes.rewrite import Rewriter, rewrite, rule
+from tilewright.precision.affine import constant_value
 
 
 def for_integers(graph: Graph) -> Graph:
@@ -89,7 +90,5 @@ def _normalize_along_rows(b: Rewriter, node: Node, op: ops.Normalize) -> Node | 
 
 
 def _folded(b: Builder, node: Node) -> Node:
-    stored = node.inputs[0] if isinstance(node.op, ops.Dequantize) else node
-    return (
-        node if stored.constant is None else b.constant(stored.type.real_values(stored.constant), node.dtype)
-    )
+    values = constant_value(node)
+    return node if values is None else b.constant(values, node.dtype)

@@ -77,9 +77,9 @@ def scan(b: Builder, c: Call) -> Result:
     count = len(c.values) - scanned
     require(scanned > 0 and count >= 0, "num_scan_inputs does not fit its inputs")
     carried: list[Value] = [*c.inputs[:count]]
-    walks = zip(c.inputs[count:], *_axes_and_directions(c, "input", scanned), strict=True)
+    sequences = zip(c.inputs[count:], *_axes_and_directions(c, "input", scanned), strict=True)
     steps = []
-    for elements in zip(*(_unstack(b, x, axis)[::step] for x, axis, step in walks), strict=True):
+    for elements in zip(*(_unstack(b, x, axis)[::step] for x, axis, step in sequences), strict=True):
         results = c.context.run_body(body, [*carried, *elements], b.layer)
         carried = results[:count]
         steps.append(results[count:])

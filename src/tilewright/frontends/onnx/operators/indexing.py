@@ -33,9 +33,9 @@ def gather(b: Builder, c: Call) -> Result:
 @operator("GatherElements")
 def gather_elements(b: Builder, c: Call) -> Result:
     indices, axis = c.input(1), c.integer("axis", 0)
-    walks = [slice(size) for size in indices.shape]
-    walks[axis] = slice(None)
-    return b.gather_elements(b.slice(c.x, walks), indices, axis)
+    slices = [slice(size) for size in indices.shape]
+    slices[axis] = slice(None)
+    return b.gather_elements(b.slice(c.x, slices), indices, axis)
 
 
 @operator("GatherND")

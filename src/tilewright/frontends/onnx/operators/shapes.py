@@ -140,13 +140,13 @@ def split_(b: Builder, c: Call) -> Result:
 def slice_(b: Builder, c: Call) -> Result:
     starts, ends = _sizes(c, 1, "starts"), _sizes(c, 2, "ends")
     axes = c.integers(3, "axes") or range(len(starts))
-    walks = [slice(None)] * c.x.rank
+    slices = [slice(None)] * c.x.rank
     for axis, start, end, step in zip(
         axes, starts, ends, c.integers(4, "steps") or [1] * len(starts), strict=True
     ):
         # Going backwards from before the first element, ONNX starts at that element; Python takes nothing.
-        walks[axis] = slice(max(start, -c.x.shape[axis]), end, step)
-    return b.slice(c.x, walks)
+        slices[axis] = slice(max(start, -c.x.shape[axis]), end, step)
+    return b.slice(c.x, slices)
 
 
 @operator("Pad")
