@@ -1,4 +1,5 @@
 import json
+import sys
 import zipfile
 from collections import namedtuple
 
@@ -173,3 +174,9 @@ def test_a_pickled_checkpoint_is_refused_with_the_way_to_export_it(torch, tmp_pa
     torch.save({"w": np.ones(3)}, tmp_path / "net.pt", _use_new_zipfile_serialization=zipped)
     with pytest.raises(Refusal, match=r"(?s)pickled checkpoint.*torch\.export\.save"):
         read_model(tmp_path / "net.pt")
+
+
+def test_a_missing_exporter_gives_its_install_command(torch, monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxscript", None)
+    with pytest.raises(Refusal, match=r"'onnxscript' is needed.*pip install"):
+        read_model(torch.nn.ReLU(), example_inputs=torch.ones(2))

@@ -17,6 +17,7 @@ import torch
 from torch.utils._pytree import tree_structure
 
 from tilewright.errors import Problems, Refusal
+from tilewright.extras import import_extra
 from tilewright.frontends import examples
 from tilewright.frontends.nki.calls import recording
 from tilewright.frontends.onnx.operators.pytorch import traced_kernels
@@ -218,6 +219,7 @@ def _convert(
 ) -> Graph:
     if not outputs:
         raise Refusal("the model returns no tensor", "Return the tensors that you need.")
+    import_extra("onnxscript", extra="torch", purpose="PyTorch's exporter")
     try:
         program = decomposed(program)
         exported = torch.onnx.export(program, opset_version=_OPSET, optimize=False, verbose=False)
