@@ -1,10 +1,10 @@
-"""The raw intrinsics give what AMD's intrinsics guides define."""
+"""The raw intrinsics and the complex products give what AMD's intrinsics guides define."""
 
 import numpy as np
 import pytest
 
 from support.aie_api import CHECKED, Build, Program, Request, compiler_errors
-from support.aie_api_oracle import LANE, Case, Modes, exact, f32, fit, nibbles, on, random_lanes, vec
+from support.aie_api_oracle import LANE, Case, Modes, exact, f32, fit, nibbles, on, random_lanes, vec, zipped
 
 
 def product(operation, shape, left, right, tag, flags=()):
@@ -34,6 +34,39 @@ def product(operation, shape, left, right, tag, flags=()):
     return Case(call, (left, right, (LANE[tag], lanes)), expected)
 
 
+def float_product(call, sign=1):
+    """Factors that are whole bytes, so that any order of FP32 additions is exact."""
+    a, b = (f"aie::to_float({vec('int8', 32, slot)}.unpack().unpack())" for slot in (0, 1))
+    return Case(
+        call,
+        (("int8", 32), ("int8", 32)),
+        lambda a, b, _: f32(sign * exact(a).reshape(4, 8) @ exact(b).reshape(8, 4)).ravel(),
+        setup=f"auto a = {a}, b = {b};",
+    )
+
+
+def complex_product(m, k, n, left, right):
+    """Twice the product, on sums that start as four times a vector, and then a shift."""
+    a, b, c = (f"{vec(name, 2 * lanes, slot)}.cast_to<c{name}>()"
+               for slot, (name, lanes) in enumerate([(left, m * k), (right, k * n), ("int16", m * n)]))  # fmt: skip
+
+    def expected(a, b, c, _):
+        (ar, ai), (br, bi) = (
+            exact(x).reshape(-1, width, 2).transpose(2, 0, 1) for x, width in ((a, k), (b, n))
+        )
+        sums = 2 * np.stack([ar @ br - ai @ bi, ar @ bi + ai @ br], axis=-1).ravel() + 4 * exact(c)
+        return fit(sums >> 9, "int32")
+
+    kind = f"aie::mmul<{m}, {k}, {n}, c{left}, c{right}>"
+    return Case(
+        "second.to_vector<cint32>(9)",
+        ((left, 2 * m * k), (right, 2 * k * n), ("int16", 2 * m * n)),
+        expected,
+        setup=f"{kind} first({c}, 2), second; first.mac({a}, {b}); second = first.to_accum();"
+        f"second.mac({a}, {b});",
+    )
+
+
 def transposed(rows, columns, half=0):
     return lambda a, b, _: np.split(np.append(a, b).reshape(-1, rows, columns).swapaxes(1, 2).ravel(), 2)[
         half
@@ -56,6 +89,7 @@ MOVES = [
     on("int8", 32, "insert(set_v64int8(1, a), 0, b)", lambda a, b, _: np.append(b, a)),
     on("int16", 32, "broadcast_to_v32int16(a.get(5))", lambda a, b, _: np.full(32, a[5])),
     on("int16", 32, "srs_to_v32int16(ups_to_v32acc32(a, 2), 5)", lambda a, b, _: a >> 3),
+    on("int8", 32, "aie::concat(aie::interleave_zip(a, b, 8))", lambda a, b, _: zipped(a, b, 8)),
     on("bfloat16", 16, "to_v16bfloat16(ups_to_v16accfloat(a))", lambda a, b, _: a),
 ]
 CASES = {
@@ -70,6 +104,14 @@ CASES = {
         product("mul", "elem_16_2", HALVES, HALVES, "accfloat"),
         product("msc", "elem_16_2", HALVES, HALVES, "accfloat", flags=(1, 1, 0)),
         product("mac", "elem_16", ("float", 16), ("float", 16), "accfloat"),
+        float_product("msc_4x8_8x4_accuracy_fast(a, b, broadcast_zero_to_v16accfloat())", -1),
+        float_product(
+            "[&] { struct Own : aie::mmul<4, 8, 4, float> { using mmul::mmul, mmul::operator=; } sums;"
+            "sums = aie::accum<accfloat, 16>(mul_4x8_8x4_accuracy_safe(a, b)); return sums.to_accum(); }()"
+        ),
+        complex_product(2, 4, 8, "int16", "int16"),
+        complex_product(1, 2, 4, "int32", "int16"),
+        complex_product(1, 2, 8, "int32", "int32"),
     ],
     22: [
         *MOVES[:3],

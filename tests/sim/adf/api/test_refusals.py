@@ -77,6 +77,7 @@ DEVICE_LACKS = {
     20: {
         "aie::vector<float8, 64>()": "need AIE-MLv2",
         "aie::mmul<8, 4, 8, int8, int8>()": "no aie::mmul of this shape",
+        "aie::mmul<4, 4, 8, cint16, cint16>()": "no aie::mmul of this shape",
         "aie::mmul<8, 1, 8, int32, int32>()": "no aie::mmul of this shape",
         "aie::mmul<4, 16, 8, bfloat16, bfloat16>()": "no aie::mmul of this shape",
         "aie::mmul<2, 8, 8, int16, int8, acc64>()": "other accumulator width",
@@ -97,6 +98,7 @@ DEVICE_LACKS = {
 SIMULATOR_LACKS = {
     "aie::shuffle_down(v<int32, 64>(), 1)": "at most 1024 bits",
     "aie::mul<acc32>(v<int32, 16>(), int16(3))": "needs acc64",
+    "aie::mmul<2, 4, 8, cint16, int16>()": "of two complex integer operands",
     "aie::tanh(v<float, 16>())": "aie::tanh is not implemented",
     "aie::fft_dit_r2_stage<4>(1, 2)": "aie::fft_dit_r2_stage is not implemented",
 }

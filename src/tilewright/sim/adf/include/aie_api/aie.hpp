@@ -2,6 +2,7 @@
 #pragma once
 
 #include "host/block_copies.hpp"
+#include "host/complex.hpp"
 #include "host/elementary.hpp"
 #include "host/elementwise.hpp"
 #include "host/intrinsics/products.hpp"

@@ -9,9 +9,8 @@ template <class Tag, unsigned Elems>
 class accum : public host::Registers<typename Tag::lane, Elems, host::File::accumulator> {
     using Held = host::Registers<typename Tag::lane, Elems, host::File::accumulator>;
 
-    static_assert(
-        host::AccumulatorTag<Tag>,
-        "The simulator implements the acc32, acc64 and accfloat accumulators; complex ones are not");
+    static_assert(host::AccumulatorTag<Tag>,
+                  "The simulator implements the acc32, acc64, accfloat and cacc64 accumulators");
 
   public:
     using value_type = Tag;

@@ -107,7 +107,7 @@ class mmul {
     static constexpr host::MatrixShapes found =
         host::find_shape(host::operand_kind<TypeA>, host::operand_kind<TypeB>, Rows, Inner, Columns);
     static_assert(host::Real<TypeA> && host::Real<TypeB>,
-                  "Complex aie::mmul is not implemented by the simulator");
+                  "The simulator has a complex aie::mmul only on AIE-ML, of two complex integer operands");
     static_assert(found.macs_per_cycle, "The device has no aie::mmul of this shape for these types");
 
     using NamedTag = host::TagFor<Tag, TypeA, TypeB>;
@@ -132,6 +132,12 @@ class mmul {
 
     template <class T>
     TW_INLINE mmul(const vector<T, size_C>& start, int shift = 0) : sum_(start, shift) {}
+
+    // Without this, assigning sums to a class derived from this one would be ambiguous.
+    template <class Other>
+    TW_INLINE mmul& operator=(const accum<Other, size_C>& sums) {
+        return *this = mmul(sums);
+    }
 
     TW_INLINE accum_type to_accum() const {
         if constexpr (Wide::exist) return accum_type(wide_.added_to(sum_.lanes));

@@ -368,6 +368,12 @@ TW_INLINE auto concat(const vector<T, N>& first, const Rest&... rest) {
     return result;
 }
 
+// The two halves that `interleave_zip` and its like return.
+template <class T, unsigned N>
+TW_INLINE vector<T, 2 * N> concat(const std::pair<vector<T, N>, vector<T, N>>& halves) {
+    return concat(halves.first, halves.second);
+}
+
 template <class To, class T, unsigned N>
 TW_INLINE auto vector_cast(const vector<T, N>& v) {
     return v.template cast_to<To>();

@@ -39,6 +39,7 @@ inline constexpr Instruction instructions[] = {
     {{4, 8, 4}, -16, -16, 32, 32, 32},
     {{0, 2, 16}, -16, -16, 32, 32, 32},
     {{0, 1, 16}, -32, -32, 16, 16, 32},
+    {{4, 8, 4}, -32, -32, 32, 32, 32},
 #else
     {{8, 8, 8}, 8, 8, 64, 64, 32},
     {{4, 8, 16}, 8, 8, 64, 128, 32},
@@ -103,7 +104,14 @@ TW_INLINE Native<Sums> issue(Sums sums, const A& a, const B& b, bool subtract) {
     using Lane = typename Sums::lane_type;
     using Left = typename A::value_type;
     using Right = typename B::value_type;
-    if constexpr (one_of<Left, float>) {
+    if constexpr (one_of<Left, float> && shape.rows > 0) {
+        if (subtract) sums.lanes = negated(sums.lanes);
+        mmul<shape.rows, shape.inner, shape.columns, Left> product(sums);
+        product.mac(a, b);
+        sums = product.to_accum();
+        if (subtract) sums.lanes = negated(sums.lanes);
+        return sums;
+    } else if constexpr (one_of<Left, float>) {
         return subtract ? msc(sums, a, b) : mac(sums, a, b);
     } else {
         if (subtract) sums.lanes = negated(sums.lanes);
@@ -164,6 +172,18 @@ struct RawMacWithFlags {
     }
 };
 
+// The most accurate emulation of an FP32 product sums all nine products of the factors' parts.
+template <class Default>
+struct WithEveryTerm {
+    template <unsigned N>
+    TW_INLINE auto operator()(const vector<float, N>& a, const vector<float, N>& b,
+                              const auto&... start) const {
+        auto sums = Default()(a, b, start...);
+        trace<Op::mac_float, 1, 9 - float_product_steps>(sums.origin, Nothing{}, Nothing{}, sums.origin);
+        return sums;
+    }
+};
+
 #undef TW_OPERANDS
 #undef TW_SUMS
 
@@ -176,6 +196,11 @@ struct RawMacWithFlags {
     inline constexpr aie::host::RawMac<aie::host::Shape{__VA_ARGS__}, true> msc_##name;                  \
     inline constexpr aie::host::RawMacWithFlags<aie::host::Shape{__VA_ARGS__}, false> mac_##name##_conf; \
     inline constexpr aie::host::RawMacWithFlags<aie::host::Shape{__VA_ARGS__}, true> msc_##name##_conf;
+#define TW_ACCURACY(name)                              \
+    inline constexpr auto name##_accuracy_fast = name; \
+    inline constexpr aie::host::WithEveryTerm<decltype(name)> name##_accuracy_safe;
+#define TW_EMULATED(name) \
+    TW_ACCURACY(mul_##name) TW_ACCURACY(negmul_##name) TW_ACCURACY(mac_##name) TW_ACCURACY(msc_##name)
 #define TW_MATRIX(m, k, n) TW_INSTRUCTION(m##x##k##_##k##x##n, m, k, n)
 
 TW_MATRIX(4, 2, 8)
@@ -192,6 +217,8 @@ TW_MATRIX(4, 16, 8)
 TW_INSTRUCTION(elem_16, 0, 1, 16)
 TW_INSTRUCTION(elem_16_2, 0, 2, 16)
 TW_INSTRUCTION(elem_32_2, 0, 2, 32)
+TW_EMULATED(4x8_8x4)
+TW_EMULATED(elem_16)
 #else
 TW_MATRIX(4, 8, 16)
 TW_MATRIX(8, 2, 8)
@@ -201,4 +228,6 @@ TW_INSTRUCTION(elem_64_2, 0, 2, 64)
 #endif
 
 #undef TW_INSTRUCTION
+#undef TW_ACCURACY
+#undef TW_EMULATED
 #undef TW_MATRIX
