@@ -111,12 +111,15 @@ def _run_project(args: argparse.Namespace, timed: bool) -> tuple[int, "Profile |
         except Refusal as refusal:
             untimed = refusal
     if args.json:
-        done = project.run()
+        done = project.run(partial=True)
         for line in done.stdout.splitlines():
             logging.getLogger(__name__).info("%s", line)
     else:
-        done = project.run(capture=False)
+        done = project.run(capture=False, partial=True)
     written = write_outputs(done, output)
+    if done.fault:
+        logging.getLogger(__name__).warning("%s holds what came out before the graph stopped", output)
+        raise done.fault
     if not args.json:
         verdict = f"breaks {len(broken)} of the rules" if broken else "keeps the rules"
         kernels = len(project.netlist.kernels)

@@ -138,6 +138,17 @@ def test_comments_in_build_files_are_skipped_and_sizes_may_be_hexadecimal(tmp_pa
     assert (found.setting("stacksize", 7), found.setting("heapsize", 7)) == (2048, 7)
 
 
+def test_folders_that_the_build_files_name_are_searched_though_they_lie_outside(tmp_path):
+    makefile = (
+        'include rules.mk\nI = --include=${LIB}/x \\\n\t--include=../b -include="../c" # --include=../a\n'
+    )
+    files = {"top/Makefile": makefile, "top/aie.cfg": "[aie]\ninclude=../d\n"}
+    fill_folder(tmp_path, files | {f"{name}/k.cpp": "" for name in "abcd"})
+    found = ProjectFolder(tmp_path / "top")
+    assert [folder.name for folder in found.code_folders] == ["top", "b", "c", "d"]
+    assert found.locate("k.cpp", found.path, "kernel source") == tmp_path / "b" / "k.cpp"
+
+
 def test_the_profile_is_all_that_json_prints_and_takes_no_second_build(folder, capfd, monkeypatch):
     build = Mock(wraps=build_program)
     monkeypatch.setattr("tilewright.sim.adf.project.build_program", build)
@@ -203,6 +214,13 @@ def test_a_graph_without_kernels_moves_what_it_is_given(tmp_path):
 def test_a_short_input_is_a_fault(project):
     with pytest.raises(SimulationFault, match="the input in has run out after 16 bytes"):
         project.run(inputs={"in": np.zeros(8, np.int16)})
+
+
+def test_what_came_out_before_a_stall_is_written(folder, capfd):
+    (folder / "data" / "in.txt").write_text("0 1 2 3\n4 5 6 7\n")
+    assert sim(folder) == 2
+    assert "has run out after 16 bytes" in capfd.readouterr().err
+    assert np.loadtxt(folder / "x86simulator_output" / "data" / "out.txt").ravel().tolist() == EXPECTED[:8]
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ _SOURCES = (".cpp", ".cc", ".cxx")
 _HEADERS = (".h", ".hpp", ".hh", ".inc")
 _MOST_FILES = 20_000
 _TOOL_OUTPUT = re.compile(r"\..*|Work(_\w+)?|_x|\w*simulator_output")
+_INCLUDE_OPTION = re.compile(r"""(?:^|[\s-])include[ \t]*=[ \t]*["']?([^\s"']+)""")
 _FIRST_GENERATION = re.compile(r"vck190|vck5000|xcvc1902", re.IGNORECASE)
 
 
@@ -41,7 +42,14 @@ class ProjectFolder:
     @cached_property
     def code_folders(self) -> tuple[Path, ...]:
         with_code = (file.parent for file in self.files if file.suffix in _SOURCES + _HEADERS)
-        return tuple(dict.fromkeys([self.path, *with_code]))
+        return tuple(dict.fromkeys([self.path, *self.named_folders, *with_code]))
+
+    @cached_property
+    def named_folders(self) -> tuple[Path, ...]:
+        """What the top folder's build files give the vendor's compiler as `--include`, outside it too."""
+        texts = (_build_text(file) for file in self._build_files if file.parent == self.path)
+        named = (self.path / name for text in texts for name in _INCLUDE_OPTION.findall(text))
+        return tuple(folder.resolve() for folder in named if os.path.isdir(folder))
 
     def include_flags(self) -> list[str]:
         """The given folders first. The project's own never hide a system header."""
@@ -64,7 +72,7 @@ class ProjectFolder:
 
     def locate(self, name: str, near: Path, what: str) -> Path | None:
         """The file that the graph calls `name`. Makefiles often point the tools at a subfolder."""
-        for folder in (*self.includes, self.path, near):
+        for folder in (*self.includes, self.path, near, *self.named_folders):
             if (folder / name).is_file():
                 return (folder / name).resolve()
         tail = Path(name).parts
@@ -102,11 +110,17 @@ class ProjectFolder:
         without_outer = any(re.search(r"pnll=\W*off", text) for text in self._build_texts())
         return VendorOptions(self.setting("xlopt", 1) > 0, not without_outer)
 
+    @property
+    def _build_files(self) -> list[Path]:
+        return [file for file in self.files if file.name == "Makefile" or file.suffix in (".cfg", ".mk")]
+
     def _build_texts(self) -> Iterator[str]:
-        """The Makefiles and configuration files, without their comments."""
-        for file in self.files:
-            if file.name == "Makefile" or file.suffix in (".cfg", ".mk"):
-                yield re.sub("#.*", "", _text(file))
+        return map(_build_text, self._build_files)
+
+
+def _build_text(file: Path) -> str:
+    """A Makefile or a configuration file, without its comments."""
+    return re.sub("#.*", "", _text(file))
 
 
 def _text(file: Path) -> str:

@@ -19,6 +19,7 @@ from tilewright.hardware.aie.netlist import Endpoint, Merge, Netlist, Plio, Spli
 from tilewright.progress import step
 from tilewright.sim.adf import plio_files
 from tilewright.sim.adf.build import Settings
+from tilewright.sim.adf.faults import SimulationFault
 from tilewright.sim.adf.folder import ProjectFolder
 from tilewright.sim.adf.own_tiles import located_netlist
 from tilewright.sim.adf.program import build_program
@@ -38,6 +39,8 @@ class ProjectRun:
     exit_status: int
     packet_ends: Mapping[str, Sequence[int]] = field(default_factory=dict)
     """Of each output PLIO: how many of its values have gone by at each TLAST."""
+    fault: SimulationFault | None = None
+    """What ended a `partial` run early."""
 
 
 class Project:
@@ -74,11 +77,13 @@ class Project:
         zero_fill: bool = False,
         trace: StrPath | None = None,
         capture: bool = True,
+        partial: bool = False,
     ) -> ProjectRun:
         """Run its main(). `inputs` stand in for PLIO files, by PLIO name; `iterations` overrides `run(n)`.
 
         With `zero_fill`, an input that is missing or runs out gives zeros, and every run-time parameter
-        keeps its last value. Nothing is written to the folder.
+        keeps its last value. With `partial`, a graph that stalls after some output gives that output and
+        the fault, instead of raising it. Nothing is written to the folder.
         """
         if trace is not None and not self._checked:
             raise ValueError("only checked mode keeps a trace")
@@ -95,21 +100,31 @@ class Project:
                     else:
                         self._convert_input(plio, files[plio], optional=zero_fill)
             problems.refuse_if_any()
-            # A progress line would run into what the program prints.
-            with step("Running the project") if capture else nullcontext():
-                done = self._program.execute(Path(scratch), options, self.netlist, capture=capture)
-            outputs = {plio.name: self._received(plio, files[plio]) for plio in self.netlist.output_plios}
-            ends = {
-                plio.name: _packet_ends(files[plio], outputs[plio.name]) for plio in self.netlist.output_plios
-            }
-        stdout = (done.stdout or b"").decode(errors="replace")
-        return ProjectRun(self.netlist, self.device, outputs, stdout, done.returncode, ends)
+            try:
+                # A progress line would run into what the program prints.
+                with step("Running the project") if capture else nullcontext():
+                    done = self._program.execute(Path(scratch), options, self.netlist, capture=capture)
+            except SimulationFault as fault:
+                run = self._result(files, "", 0)
+                if partial and any(values.size for values in run.outputs.values()):
+                    return replace(run, fault=fault)
+                raise
+            return self._result(files, (done.stdout or b"").decode(errors="replace"), done.returncode)
+
+    def _result(self, files: Mapping[Plio, Path], stdout: str, exit_status: int) -> ProjectRun:
+        plios = self.netlist.output_plios
+        outputs = {plio.name: self._received(plio, files[plio]) for plio in plios}
+        ends = {plio.name: _packet_ends(files[plio], outputs[plio.name]) for plio in plios}
+        return ProjectRun(self.netlist, self.device, outputs, stdout, exit_status, ends)
 
     def _convert_input(self, plio: Plio, target: Path, *, optional: bool) -> None:
         path = self._folder.locate(plio.file, self._main.parent, "input file") if plio.file else None
         if path is None:
             if optional:
                 return
+            if not plio.file:
+                advice = "If it names one only for simulation, under a macro, define that with -D."
+                raise Refusal("the graph gives it no input file", advice, plio.name)
             raise Refusal(
                 f"its input file {plio.file!r} was not found", "Name its folder with -I.", plio.name
             )
