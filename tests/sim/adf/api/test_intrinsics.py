@@ -47,8 +47,8 @@ def float_product(call, sign=1):
 
 def complex_product(m, k, n, left, right):
     """Twice the product, on sums that start as four times a vector, and then a shift."""
-    a, b, c = (f"{vec(name, 2 * lanes, slot)}.cast_to<c{name}>()"
-               for slot, (name, lanes) in enumerate([(left, m * k), (right, k * n), ("int16", m * n)]))  # fmt: skip
+    operands = ((left, 2 * m * k), (right, 2 * k * n), ("int16", 2 * m * n))
+    a, b, c = (f"{vec(name, lanes, slot)}.cast_to<c{name}>()" for slot, (name, lanes) in enumerate(operands))
 
     def expected(a, b, c, _):
         (ar, ai), (br, bi) = (
@@ -60,7 +60,7 @@ def complex_product(m, k, n, left, right):
     kind = f"aie::mmul<{m}, {k}, {n}, c{left}, c{right}>"
     return Case(
         "second.to_vector<cint32>(9)",
-        ((left, 2 * m * k), (right, 2 * k * n), ("int16", 2 * m * n)),
+        operands,
         expected,
         setup=f"{kind} first({c}, 2), second; first.mac({a}, {b}); second = first.to_accum();"
         f"second.mac({a}, {b});",
