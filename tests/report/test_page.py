@@ -8,9 +8,11 @@ import subprocess
 import pytest
 
 import tilewright
+from benchmarks.neuron_networks import encoder
 from support.small_models import two_layers
 from tilewright.cli.main import main
 from tilewright.report.figures import Figures
+from tilewright.report.lanes import lanes_of
 
 HOSTILE = '</title></svg><img src=x onerror="document.title=1">'
 
@@ -60,10 +62,21 @@ def test_the_page_stands_alone_and_has_every_part(page):
 
 def test_the_page_agrees_with_itself(page):
     text = page.read_text()
-    rows = re.findall(r"<td>[\d.]+ [µnm]s<td>(\d+)%", text.partition('id="time"')[2])
-    assert len(rows) >= 2 and " bytes</" not in text.partition('id="usage"')[2].partition("</table>")[0]
-    if 'id="timeline"' in text:
-        assert abs(sum(map(int, rows)) - 100) <= len(rows) / 2
+    rows = re.findall(r"<td>[\d.]+ [µnm]s<td>(<?\d+)%", text.partition('id="time"')[2].replace("&lt;", "<"))
+    assert len(rows) >= 3 and " bytes</" not in text.partition('id="usage"')[2].partition("</table>")[0]
+    assert abs(sum(0 if row == "<1" else int(row) for row in rows) - 100) <= len(rows) / 2
+    assert "Estimated by" not in text
+    assert ("to or from DDR" in text) == ('id="floor-plan"' in text) != ("to or from HBM" in text)
+
+
+def test_the_timeline_skips_the_blocks_that_were_only_counted():
+    profile = tilewright.load(tilewright.compile(encoder(16, 32, 1, 40), target="inf2", optlevel=1)).profile()
+    lanes = lanes_of(profile)
+    (gap,) = lanes.gaps
+    bars = [bar for lane in lanes.lanes for bar in lane.bars]
+    assert gap.end - gap.x < lanes.width / 4 and gap.label.endswith("more iterations")
+    assert min(bar.x for bar in bars) < gap.x < gap.end < max(bar.end for bar in bars) <= lanes.width
+    assert lanes.ticks[-1] == pytest.approx((lanes.width, profile.latency_us))
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,9 @@ import pytest
 
 import tilewright
 from benchmarks import mlps
+from support.aie import differences
 from support.random_graphs import DENSE, random_case
+from tilewright.hardware.aie.names import named_as
 from tilewright.sim.adf import plio_files
 from tilewright.sim.adf.project import Project
 from tilewright.targets.aie.plan import Plan
@@ -60,7 +62,7 @@ def test_the_exported_project_runs_unchanged_and_gives_its_expected_output(small
     tilewright.load(small[1]).export(tmp_path / "project")
     project = Project(tmp_path / "project")
     planned = Plan.from_json(small[1].program.plan).netlist
-    assert project.netlist.named_as(planned).differences(planned) == []
+    assert differences(named_as(project.netlist, planned), planned) == []
     text = (tmp_path / "project/data/expected/out0.txt").read_text()
     expected = plio_files.parse(text, np.dtype(np.int8), "out0")
     assert expected.any()

@@ -1,5 +1,7 @@
 """Helpers for tests of the AI Engine back end."""
 
+from dataclasses import fields
+
 import numpy as np
 
 from tilewright.ir import Builder, DType, Graph, Quantization, Rounding, in_order, interpreter, ops
@@ -56,7 +58,7 @@ def assert_exact(graph, target="vek280", *, inputs=None, calls=2, **options):
     graph = program.graph
     inputs = inputs or {n: random_values(rng, x.dtype, (calls, *x.shape)) for n, x in graph.inputs.items()}
     recorded = executor.record(inputs)
-    assert executor.simulator(checked=True).netlist.differences(executor.netlist) == []
+    assert differences(executor.simulator(checked=True).netlist, executor.netlist) == []
     for call in range(len(next(iter(inputs.values())))):
         known = {graph.inputs[name]: values[call] for name, values in inputs.items()}
         for node in sorted(recorded, key=graph.index.get):
@@ -71,3 +73,15 @@ def assert_exact(graph, target="vek280", *, inputs=None, calls=2, **options):
                 np.testing.assert_array_equal(found, expected, err_msg=repr(node))
             known[node] = found
     return program
+
+
+def differences(ours, theirs):
+    """Why two netlists are not equal, in words."""
+    found = [f"{name} is in only one netlist" for name in sorted(ours.nodes.keys() ^ theirs.nodes.keys())]
+    for name, node in ours.nodes.items():
+        for item in fields(node):
+            left, right = getattr(node, item.name), getattr(theirs.nodes.get(name, node), item.name, None)
+            if item.compare and left != right:
+                found.append(f"{name}.{item.name}: {left} against {right}")
+    found += [f"{link} is in only one netlist" for link in sorted(set(ours.links) ^ set(theirs.links))]
+    return found or ([] if ours == theirs else ["the nodes are created in a different order"])

@@ -39,13 +39,20 @@ def for_generation(
     for name, source in sources.items():
         stages = (source.imported, source.canonical, assigned[name].graph, entries[name].graph)
         dump(dump_to and Path(dump_to, name), dict(zip(STAGES, stages, strict=True)))
-    notes = dict.fromkeys(
-        (*assigned[DECODE].notes, *(note for x in entries.values() for note in x.summary.notes))
-    )
+    notes = dict.fromkeys((*assigned[DECODE].notes, *_notes_of(entries)))
     main = entries.pop(DECODE)
     main = replace(main, summary=replace(main.summary, notes=tuple(notes)))
     facts = SourceFacts(operations=sources[DECODE].imported.operations, rows_per_call=None)
     return Artifact(options, facts, main, None, entries, text.generation)
+
+
+def _notes_of(entries: Mapping[str, Program]) -> list[str]:
+    """A note that does not hold for every entry point names its own."""
+    return [
+        note if all(note in other.summary.notes for other in entries.values()) else f"{name}: {note}"
+        for name, program in entries.items()
+        for note in program.summary.notes
+    ]
 
 
 def in_buckets(

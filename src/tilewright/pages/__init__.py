@@ -9,9 +9,9 @@ from tilewright.version import VERSION
 
 
 def template(package: str, name: str) -> jinja2.Template:
-    """It is given the style sheet and the version."""
+    """It is given the style sheet and the version, and can import this package's macros."""
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(package, "."),
+        loader=jinja2.ChoiceLoader([jinja2.PackageLoader(home, ".") for home in (package, __name__)]),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

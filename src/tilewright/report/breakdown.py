@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tilewright.hardware.aie.timing.profile import AieProfile
+    from tilewright.hardware.aie.timing.profile import AieProfile, LayerUse
     from tilewright.sim.nki import NeuronProfile
 
 _LAYERS_SHOWN = 12
@@ -13,56 +13,39 @@ _LAYERS_SHOWN = 12
 
 @dataclass(frozen=True)
 class Part:
+    """A stretch of the latency. A call's parts add up to all of it."""
+
     layer: str
-    start_us: float
     time_us: float
-    detail: str
+    start_us: float = 0
+    unit: str = ""
+    """On Neuron, the engine that takes most of it."""
+    use: "LayerUse | None" = None
+    """On AI Engines, how the layer uses its tiles."""
 
 
-@dataclass(frozen=True)
-class Breakdown:
-    parts: list[Part]
-    detail_title: str
-    explanation: str
-
-
-def along_the_critical_path(profile: "NeuronProfile") -> Breakdown:
-    """Longest first. The parts add up to the latency."""
+def along_the_critical_path(profile: "NeuronProfile") -> list[Part]:
+    """Longest first."""
     layers: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
     for item in profile.critical_path:
         layers[item.layer or "between layers"][item.unit] += item.time_us
-    times = sorted(((sum(units.values()), name) for name, units in layers.items()), reverse=True)
-    rows = [
-        (name, time, max(layers[name], key=layers[name].__getitem__)) for time, name in times[:_LAYERS_SHOWN]
-    ]
-    if rest := times[_LAYERS_SHOWN:]:
-        rows.append((f"{len(rest):,} more", sum(time for time, _ in rest), ""))
-    rows.append(
-        ("starting and ending the execution", profile.latency_us - sum(time for time, _ in times), "")
-    )
-    return Breakdown(
-        [Part(name, 0, time, unit) for name, time, unit in rows],
-        "Mostly on",
-        "Engines work at the same time, so each layer is charged for its part of the critical path: the "
-        "chain of instructions that sets the latency. A name that ends in x30 stands for 30 repeats.",
-    )
-
-
-def through_the_pipeline(profile: "AieProfile") -> Breakdown:
-    """In the order in which the layers start."""
-    cycle_us = profile.latency_us / max(profile.latency_cycles, 1)
     parts = [
-        Part(
-            layer.name,
-            layer.start_cycle * cycle_us,
-            (layer.end_cycle - layer.start_cycle) * cycle_us,
-            f"{layer.tiles}, busy {layer.busy_fraction:.0%}",
-        )
-        for layer in sorted(profile.layers, key=lambda layer: layer.start_cycle)
+        Part(name, sum(units.values()), unit=max(units, key=units.__getitem__))
+        for name, units in layers.items()
     ]
-    return Breakdown(
-        parts,
-        "Tiles",
-        "A bar runs from a layer's first work on one call to its last, on the array. Layers overlap, so the "
-        "times do not add up. When calls follow one another, the busiest tiles set the rate.",
-    )
+    parts.sort(key=lambda part: -part.time_us)
+    fixed = Part("starting and ending the execution", profile.latency_us - sum(x.time_us for x in parts))
+    if len(rest := parts[_LAYERS_SHOWN:]) > 1:
+        parts[_LAYERS_SHOWN:] = [Part(f"{len(rest):,} more", sum(part.time_us for part in rest))]
+    return [*parts, fixed]
+
+
+def through_the_pipeline(profile: "AieProfile") -> list[Part]:
+    """In the order in which the layers finish. Their starts say little, as a kernel may start by waiting."""
+    cycle_us = profile.latency_us / max(profile.latency_cycles, 1)
+    parts, reached = [], 0.0
+    for layer in sorted(profile.layers, key=lambda layer: layer.end_cycle):
+        end = min(layer.end_cycle * cycle_us, profile.latency_us)
+        parts.append(Part(layer.name, end - reached, reached, use=layer))
+        reached = end
+    return [*parts, Part("sending the last results", profile.latency_us - reached, reached)]

@@ -9,6 +9,8 @@ from markupsafe import Markup
 
 from tilewright.artifact.bundle import Artifact
 from tilewright.artifact.program import LayerInfo, Usage
+from tilewright.counting import byte_size
+from tilewright.errors import listed
 from tilewright.hardware.profile import Profile
 from tilewright.pages import template
 from tilewright.progress import step
@@ -49,12 +51,14 @@ def render(artifact: Artifact, profile: Profile, check: CheckReport | None) -> s
         outputs=[finding for finding in findings if finding.reference == "end-to-end"],
         layers=layers,
         numbers=numbers,
-        floor_plan=view.floor_plan,
         lanes=view.lanes,
+        traffic=view.traffic,
         view=view,
         usage=_usage(artifact, view),
         show=Figures(profile.source),
-        roofline=roofline_of(profile, artifact.source.operations, view.traffic),
+        size=byte_size,
+        listed=listed,
+        roofline=roofline_of(profile, view.traffic),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )

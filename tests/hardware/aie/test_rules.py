@@ -4,9 +4,11 @@ from dataclasses import replace
 
 import pytest
 
+from support.aie import differences
 from tilewright.hardware.aie.allocation import allocate
 from tilewright.hardware.aie.devices import VEK280, VEK385
 from tilewright.hardware.aie.mapping.routing import Stream, interface_switch, route
+from tilewright.hardware.aie.names import named_as
 from tilewright.hardware.aie.netlist import (
     DEFAULT_HEAP_BYTES,
     DEFAULT_STACK_BYTES,
@@ -315,7 +317,7 @@ def test_freedom_from_deadlock_is_claimed_only_where_it_is_shown():
 def test_netlists_are_compared_by_order_of_creation():
     planned = cascade_to(11, 2)
     names = replace(planned, kernels=tuple(replace(k, name=k.name * 2) for k in planned.kernels), links=())
-    recovered = planned.named_as(names)
+    recovered = named_as(planned, names)
     assert recovered != planned
-    assert recovered.named_as(planned) == planned
-    assert planned.differences(cascade_to(12, 2)) == ["b.tile: (11, 2) against (12, 2)"]
+    assert named_as(recovered, planned) == planned
+    assert differences(planned, cascade_to(12, 2)) == ["b.tile: (11, 2) against (12, 2)"]

@@ -11,6 +11,7 @@ from benchmarks import mlps
 from support.aie import dense, graph_of, lower
 from tilewright.hardware.aie.timing.turns import LOAD_US
 from tilewright.ir import Builder, DType
+from tilewright.report.page import render
 from tilewright.targets.aie.schedule import designs_of, turns_of
 
 MLP = mlps.Mlp(4, [200, 232, 216])
@@ -31,6 +32,8 @@ def test_turns_give_the_models_results_and_pay_for_their_loads(model):
     profile = model.profile()
     assert profile.tiles == 1 and profile.latency_us < 1000
     assert turns * LOAD_US < profile.system_latency_us < 1.1 * turns * LOAD_US
+    page = render(model.artifact, profile, None)
+    assert "Floor plan of turn 1" in page and "Floor plan of turn 2" in page
 
 
 def test_new_weights_keep_the_turns(model):

@@ -5,11 +5,11 @@ constructor. The rule checker and the timing engine read either.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
 from math import prod
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from tilewright.counting import ceil_div
 from tilewright.hardware.aie.tiling import Tiling, volume
@@ -283,7 +283,7 @@ class Netlist:
     """Nodes of each kind stand in the order of their creation in C++, and all names differ.
 
     ADF has no names for kernels, buffers and merges at run time, so a recovered netlist has made-up
-    ones: compare `recovered.named_as(planned) == planned`.
+    ones: compare `names.named_as(recovered, planned) == planned`.
     """
 
     kernels: tuple[Kernel, ...] = ()
@@ -463,35 +463,6 @@ class Netlist:
         if homes:
             return all(start.reaches(home) and end.reaches(home) for home in homes)
         return bool(common_memories(start, end))
-
-    def named_as(self, planned: "Netlist") -> "Netlist":
-        """This netlist with the names and layers of `planned`, matched by order of creation."""
-        names: dict[str, str] = {}
-        groups: dict[str, Any] = {}
-        for group in ("kernels", "shared_buffers", "external_buffers", "merges", "splits"):
-            ours, theirs = getattr(self, group), getattr(planned, group)
-            pairs = list(zip(ours, theirs, strict=False))
-            names |= {node.name: model.name for node, model in pairs}
-            renamed = [replace(node, name=model.name, layer=model.layer) for node, model in pairs]
-            groups[group] = (*renamed, *ours[len(pairs) :])
-
-        def moved(end: Endpoint) -> Endpoint:
-            return Endpoint(names.get(end.node, end.node), end.port)
-
-        links = tuple(Link(moved(link.source), moved(link.sink), link.fifo_depth) for link in self.links)
-        return replace(self, links=links, **groups)
-
-    def differences(self, other: "Netlist") -> list[str]:
-        """Why `self != other`, in words."""
-        found = [f"{name} is in only one netlist" for name in sorted(self.nodes.keys() ^ other.nodes.keys())]
-        for name, ours in self.nodes.items():
-            theirs = other.nodes.get(name, ours)
-            for item in fields(ours):
-                left, right = getattr(ours, item.name), getattr(theirs, item.name, None)
-                if item.compare and left != right:
-                    found.append(f"{name}.{item.name}: {left} against {right}")
-        found += [f"{link} is in only one netlist" for link in sorted(set(self.links) ^ set(other.links))]
-        return found or ([] if self == other else ["the nodes are created in a different order"])
 
 
 def common_memories(first: Tile, second: Tile) -> list[Tile]:

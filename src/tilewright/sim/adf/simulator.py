@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from tilewright.errors import Refusal
 from tilewright.files import StrPath
 from tilewright.hardware.aie.devices import Device
+from tilewright.hardware.aie.names import named_as
 from tilewright.hardware.aie.netlist import Endpoint, Netlist, Node
 from tilewright.sim.adf.build import Settings, host_cores
 from tilewright.sim.adf.faults import read_description, read_fault
@@ -72,7 +73,7 @@ class Simulator:
         self._close = weakref.finalize(self, self._library.twsim_close, self._session)
         self._close.atexit = False  # Another thread may still be running it.
         found = located_netlist(read_description(self._library.twsim_describe(self._session)), device)
-        self.netlist = found.named_as(planned) if planned else found
+        self.netlist = named_as(found, planned) if planned else found
         roles: tuple[Sequence[Node], ...] = (
             self.netlist.kernels,
             self.netlist.shared_buffers,

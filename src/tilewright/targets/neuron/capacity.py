@@ -13,14 +13,14 @@ from tilewright.options import Options
 from tilewright.targets.neuron.interface import Plan
 
 HBM = "HBM"
-_DEGREES = {"trn1": (1, 2, 8, 32), "trn1n": (1, 2, 8, 32), "inf2": (1, 2, 4, 8, 12, 24)}
+_DEGREES = {"trn1": (1, 2, 8, 32), "inf2": (1, 2, 4, 8, 12, 24)}
 """The sizes of group that AWS's guides to tensor parallelism list for the runtime."""
 _TORUS_DEGREES = (1, 2, 4, 8, 16, 32, 64)
 """From Trainium2 on: part of a chip's four logical cores, or whole rows of the 4 x 4 torus of chips."""
 
 
 def degrees(target: str) -> tuple[int, ...]:
-    return _DEGREES.get(target, _TORUS_DEGREES)
+    return _DEGREES.get(device(target).name, _TORUS_DEGREES)
 
 
 def unconnected(options: Options) -> tuple[str, str] | None:

@@ -6,11 +6,8 @@ import numpy as np
 import pytest
 
 from support.aie_api import CHECKED, SIMD, Build, Program, Request
+from support.aie_api_cases import AIE_ML, AIE_MLV2, BOTH, BYTE_PRODUCTS
 from support.aie_api_oracle import (
-    AIE_ML,
-    AIE_MLV2,
-    BOTH,
-    BYTE_PRODUCTS,
     ROUNDINGS,
     SATURATIONS,
     Modes,

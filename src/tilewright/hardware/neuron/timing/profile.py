@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from tilewright.counting import byte_size
 from tilewright.hardware.neuron.timing.trace import Unit
 from tilewright.hardware.profile import Profile, Table
 
@@ -18,6 +19,8 @@ UNIT_NAMES = {
     Unit.COLLECTIVE: "Collectives",
     Unit.FENCE: "Loop control",
 }
+REPEATS_TRACK = "Repeats"
+"""On the timeline, it has a span for the iterations of a loop that were counted and not played."""
 ENGINES = (Unit.TENSOR, Unit.VECTOR, Unit.SCALAR, Unit.GPSIMD, Unit.SYNC)
 _LINES_SHOWN = 10
 
@@ -134,7 +137,7 @@ class NeuronProfile(Profile):
         if self.token_us:
             rows["a token"] = f"{self.token_us:,.0f} us, with the cache full"
         if self.hbm_bytes:
-            rows["HBM"] = f"{self.hbm_bytes:,} bytes on each rank"
+            rows["HBM"] = f"{byte_size(self.hbm_bytes)} on each rank"
         return list(rows.items())
 
     def tables(self) -> tuple[Table, ...]:

@@ -10,7 +10,14 @@ from tilewright.hardware.neuron import Device, costs
 from tilewright.hardware.neuron.calibration import Kind
 from tilewright.hardware.neuron.timing.capacity import peak_bytes
 from tilewright.hardware.neuron.timing.graph import Graph
-from tilewright.hardware.neuron.timing.profile import ENGINES, UNIT_NAMES, LineTime, NeuronProfile, PathTime
+from tilewright.hardware.neuron.timing.profile import (
+    ENGINES,
+    REPEATS_TRACK,
+    UNIT_NAMES,
+    LineTime,
+    NeuronProfile,
+    PathTime,
+)
 from tilewright.hardware.neuron.timing.repeats import Unfolded
 from tilewright.hardware.neuron.timing.schedule import Schedule, schedule
 from tilewright.hardware.neuron.timing.trace import Site, Trace, Transfer, Unit
@@ -90,10 +97,11 @@ class _Tally:
                         moved.total_bytes * weight
                     )
         for core, folds in enumerate(unfolded.folds):
-            track = Track(groups[core], "Repeated turns")
+            track = Track(groups[core], REPEATS_TRACK)
             for fold in folds:
                 start = offset + unfolded.moved(core, fold.end_ns)
-                self.spans.append(Span(track, f"{fold.skipped} more turns", start / 1e3, fold.added_ns / 1e3))
+                name = f"{fold.skipped:,} more iteration{'s' * (fold.skipped > 1)}"
+                self.spans.append(Span(track, name, start / 1e3, fold.added_ns / 1e3))
 
     def _layer(self, site: Site) -> str:
         return self.layers.get(site.outer_line, "")
@@ -195,7 +203,8 @@ def build_profile(
         samples_per_second=1e9 / total,
         roofline_us=max(flops / peak_flops, hbm_bytes / peak_bandwidth) / 1e3,
         bottleneck=tally.bottleneck(len(executions)),
-        model_error=device.accuracy.describe(device.name, kind_of(every)),
+        model_error=device.accuracy.describe(device.name, kind_of(every))
+        + "; the collectives are uncalibrated" * bool(tally.count(Unit.COLLECTIVE)),
         warnings=warnings,
         timeline=Timeline(tuple(tally.spans)),
         cores=tally.cores,

@@ -1,4 +1,4 @@
-"""What kernels import as `nki`: the surface of NKI 0.6 to 0.8 for NeuronCore-v2 and v3."""
+"""What kernels import as `nki`: the surface of NKI 0.6 to 0.8 for NeuronCore-v2 to v4."""
 
 from collections.abc import Callable
 from functools import partial

@@ -9,6 +9,7 @@ from tilewright.hardware.aie.proofs import prove
 from tilewright.targets.aie.allocation.design import Design
 from tilewright.targets.aie.search.directives import SPLIT_KEYS
 
+ESTIMATE = "Estimated by the model"
 _MARKS = string.digits + string.ascii_letters
 
 
@@ -55,9 +56,9 @@ def summarize(design: Design, host_ops: Sequence[str]) -> Summary:
     figures, placement = design.estimate, design.floorplan.placement
     notes = (
         *([f"The placement costs {placement.cost:g}, {placement.verdict}."] if placement else []),
-        f"Estimated by the model: a call every {figures.interval:,} cycles "
-        f"({figures.interval / device.clock_mhz:.3g} us), latency {figures.latency:,} cycles "
-        f"({figures.latency / device.clock_mhz:.3g} us).",
+        f"{ESTIMATE}: a call every {figures.interval:,} cycles "
+        f"({_microseconds(figures.interval, design)} us), latency {figures.latency:,} cycles "
+        f"({_microseconds(figures.latency, design)} us).",
     )
     proofs = tuple(f"{proof.claim}: {proof.detail}" for proof in prove(netlist) if proof.holds)
     return Summary(
@@ -68,6 +69,10 @@ def summarize(design: Design, host_ops: Sequence[str]) -> Summary:
         proofs=proofs,
         diagram=_diagram(design),
     )
+
+
+def _microseconds(cycles: int, design: Design) -> str:
+    return f"{float(f'{cycles / design.wiring.device.clock_mhz:.3g}'):,g}"
 
 
 def mapping_in_words(design: Design, layer: int) -> str:

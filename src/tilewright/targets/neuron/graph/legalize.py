@@ -8,14 +8,12 @@ import numpy as np
 from tilewright.ir import DType, Graph, Node, Op, ops
 from tilewright.ir.ops import Fn, Reduction
 from tilewright.passes.rewrite import Rewriter, Rule, expand, rewrite, rule
-from tilewright.targets.neuron.geometry import BANK, FP8_TYPES, PARTITIONS
+from tilewright.targets.neuron.geometry import BANK, FP8_TYPES, PARTITIONS, SHORTEST_RUN
 from tilewright.targets.neuron.graph import decoding, extremes, interleaving, norms, pages, resizing, windows
 from tilewright.targets.neuron.graph.state import with_updates_in_place
 
 LONGEST_ROW = 4096
 """Of softmax, top-k and a gather within a row, whose kernels hold several copies of it."""
-_SHORTEST_ROW = 64
-"""In FP32, about the least that a DMA descriptor is charged for."""
 _PRODUCT_TYPES = (*FP8_TYPES, DType.BF16, DType.F16, DType.TF32, DType.F32)
 
 
@@ -115,7 +113,7 @@ def gather_before_widening(b: Rewriter, node: Node, op: ops.Gather) -> Node | No
 def gather_matrices_by_rows(b: Rewriter, node: Node, op: ops.Gather) -> Node | None:
     """A gather gives each index one partition, so a few pages or experts would leave most of them idle."""
     table, indices = node.inputs
-    if op.axis or table.rank < 3 or indices.type.size >= PARTITIONS or table.shape[-1] < _SHORTEST_ROW:
+    if op.axis or table.rank < 3 or indices.type.size >= PARTITIONS or table.shape[-1] < SHORTEST_RUN:
         return None
     size, rows = table.shape[0], math.prod(table.shape[1:-1])
     if rows == 1 or (size + 1) * rows >= 1 << 24:

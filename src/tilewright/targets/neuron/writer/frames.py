@@ -7,13 +7,10 @@ from typing import NamedTuple
 
 from tilewright.counting import ceil_div
 from tilewright.ir import Shape
-from tilewright.targets.neuron.geometry import PARTITIONS
+from tilewright.targets.neuron.geometry import PARTITIONS, SHORTEST_RUN
 from tilewright.targets.neuron.schedule.terms import Leaf, Stored, varies
 from tilewright.targets.neuron.writer.code import Code, Span
 from tilewright.targets.neuron.writer.integers import Int
-
-_SHORTEST_RUN = 64
-"""In FP32, about the least that a DMA descriptor is charged for."""
 
 
 class Dim(NamedTuple):
@@ -133,7 +130,7 @@ def sweep(
 def spread(partition: Dim, others: list[Dim]) -> tuple[Dim, list[Dim]]:
     """Where few partitions would hold a large tensor, put a factor of its longest dim across them instead."""
     *outer, run = [partition.size, *(dim.size for dim in others)]
-    if partition.size >= 32 or not others or math.prod(outer) * max(run, _SHORTEST_RUN) < 1 << 15:
+    if partition.size >= 32 or not others or math.prod(outer) * max(run, SHORTEST_RUN) < 1 << 15:
         return partition, others
     donor = max(others, key=lambda dim: dim.size)
     height = max(n for n in range(1, PARTITIONS + 1) if donor.size % n == 0)
