@@ -84,6 +84,7 @@ class Core:
         self._turns = 0
         self._occurrences: Counter[Hashable] = Counter()
         self._sites: dict[tuple[int, int, int], tuple[Site, CodeType]] = {}
+        self._lines: dict[tuple[int, int], tuple[int, CodeType]] = {}
         self.outermost: FrameType | None = None
 
     def site(self) -> Site:
@@ -95,11 +96,18 @@ class Core:
         while outer.f_code.co_filename != kernel_file and outer.f_back:
             outer = outer.f_back
         # Hashing a code object is slow; the entry keeps it alive, so its id stays its own.
-        key = (id(frame.f_code), frame.f_lasti, outer.f_lineno)
+        key = (id(frame.f_code), frame.f_lasti, line := self._line_of(outer))
         found = self._sites.get(key)
         if found is None:
-            found = self._sites[key] = (_site_of(frame, outer.f_lineno), frame.f_code)
+            found = self._sites[key] = (_site_of(frame, line), frame.f_code)
         return found[0]
+
+    def _line_of(self, frame: FrameType) -> int:
+        """Python scans a function's whole table for each `f_lineno`, and a deep model's function is long."""
+        key = id(frame.f_code), frame.f_lasti
+        if key not in self._lines:
+            self._lines[key] = frame.f_lineno, frame.f_code
+        return self._lines[key][0]
 
     def _find_outermost(self, frame: Any) -> FrameType:
         while frame.f_back.f_code.co_name not in ("_run_core", "run_body"):
