@@ -198,7 +198,7 @@ class _Sharder:
             return self._shard_weights(b, node)
         if isinstance(op, ops.Gather):
             return self._shard_table(b, node)
-        given = [self._split[x][1] for x in node.inputs if x in self._split]
+        given = [self._split[x][1] for x in node.inputs if x in self._split] or self._by_heads(node)
         if not given or (node.quant and node.quant.axis is not None):
             return False
         cuts = max(given, key=len)
@@ -215,6 +215,14 @@ class _Sharder:
             return False
         self._split[node] = b.apply(moved[0], *filter(None, parts)), moved[1]
         return True
+
+    def _by_heads(self, node: Node) -> list[Sharding]:
+        """Every entry point must divide a cache alike, even one whose new keys and values are whole."""
+        if not isinstance(node.op, BlockedAttention | ops.UpdateSlice):
+            return []
+        cache = node.inputs[3 if isinstance(node.op, BlockedAttention) else 0]
+        parts = math.gcd(self._ranks, cache.shape[1]) if cache in self._open and cache.rank == 4 else 1
+        return [(Cut(-3, parts),)] if parts > 1 else []
 
     def _shard_edge(self, b: Builder, node: Node) -> bool:
         """What each iteration leaves behind stays as it lies."""
@@ -238,17 +246,15 @@ class _Sharder:
         if isinstance(op, ops.UpdateSlice):
             if op.axis == 1 or any(node.rank + cut.axis != 1 for cut in cuts):
                 return False
-            parts = [self._part(inputs[0], cuts), self._part(inputs[1], cuts), self._gathered(inputs[2])]
+            parts = [self._part(inputs[0], cuts), self._in_parts(inputs[1], cuts), self._gathered(inputs[2])]
         else:
             if [cut.axis for cut in cuts] not in ([-3], [-3, -2], [-2]):
                 return False
             by_heads = tuple(cut for cut in cuts if cut.axis == -3)
             of_mask = tuple(Cut(axis - 2, count) for axis, count in cuts)
-            parts = [self._part(inputs[0], cuts), *(self._part(x, by_heads) for x in inputs[1:5])]
-            parts += [
-                self._in_parts(inputs[5], of_mask),
-                self._gathered(inputs[6]),
-            ]
+            parts = [self._in_parts(inputs[0], cuts), *(self._in_parts(x, by_heads) for x in inputs[1:3])]
+            parts += [self._part(x, by_heads) for x in inputs[3:5]]
+            parts += [self._in_parts(inputs[5], of_mask), self._gathered(inputs[6])]
         if None not in parts:
             self._split[node] = b.apply(op, *filter(None, parts)), cuts
         return None not in parts
