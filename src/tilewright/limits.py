@@ -14,6 +14,8 @@ UNPACKED_BYTES = 16 << 30
 ARTIFACT_BYTES = 1 << 40
 """Over three times what 70 billion parameters take in FP32."""
 ARCHIVE_MEMBERS = 20_000
+RANKS = 1024
+"""Sixteen times the logical cores of the largest instance."""
 
 
 def require_within(amount: int, limit: int, what: str, where: str = "") -> None:

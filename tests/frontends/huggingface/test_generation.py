@@ -57,6 +57,15 @@ def test_each_architecture_gives_pytorchs_tokens(kind, ranks):
         assert [kind for kind in kinds if kind.startswith("all_")] == ["all_reduce"] * 2
 
 
+@pytest.mark.parametrize("changes", [{"relative": "olmo2"}, {"hidden_size": 32}])
+def test_ranks_divide_the_cache_though_the_new_keys_are_whole(changes):
+    """OLMo 2 normalizes its keys over all heads, and a small matrix is not worth dividing."""
+    model, tokens = tiny("llama", **changes), prompt(5)
+    artifact = compiled(model, tensor_parallel=2)
+    assert {port["shape"][1] for port in artifact.program.plan["state"]} == {1}
+    assert tilewright.load(artifact).generate(tokens, 3).tolist() == greedy(model, tokens, 3)
+
+
 @pytest.mark.parametrize(
     ("kind", "options"), [("qwen2", {"tensor_parallel": 4}), ("mixtral", {"target": "inf2"})]
 )
@@ -264,6 +273,12 @@ def test_other_kinds_of_attention_are_refused(kind, settings):
 def test_bad_options(options, message):
     with pytest.raises(tilewright.Refusal, match=message):
         compiled(tiny("gpt2"), **options)
+
+
+def test_a_bucket_whose_mask_is_past_the_limit_is_refused(monkeypatch):
+    monkeypatch.setattr("tilewright.limits.TENSOR_ELEMENTS", 100_000)
+    with pytest.raises(tilewright.Refusal, match="a bucket of 400 needs a mask"):
+        compiled(tiny("llama"), max_length=512, buckets=(400,))
 
 
 def test_the_exported_package_generates_from_one_copy_of_the_weights(folder, tmp_path, monkeypatch):

@@ -98,6 +98,11 @@ def test_unet_inference_cuts_hbm_traffic(groups):
     assert hbm_bytes(banded) < 0.7 * hbm_bytes(generic)
 
 
+def test_ranks_past_the_limit_are_refused():
+    with pytest.raises(Refusal, match="cannot connect 10000000 ranks"):
+        compiled(networks.encoder(16, 256, depth=1), tensor_parallel=10**7)
+
+
 def test_tensor_parallel_splits_weights_and_adds_up_twice_a_layer():
     graph = networks.encoder(16, 256, depth=2)
     whole, split = (compiled(graph, tensor_parallel=ranks) for ranks in (1, 4))

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from tilewright import limits
 from tilewright.counting import round_up
 from tilewright.errors import Refusal
 from tilewright.frontends.huggingface.attention import UNKNOWN_ARCHITECTURE, Call, attending
@@ -164,8 +165,11 @@ class Entry:
         k, v = b.cast(call.k, self._type), b.cast(call.v, self._type)
         self._cache(b, k, v, b.constant(np.zeros(self._batch), DType.I32))
         if call.mask not in self._biases:
-            distances = np.subtract.outer(*[np.arange(k.shape[2], dtype=np.int32)] * 2)
-            is_hidden = (distances < 0) | (distances >= self._window(call))
+            tokens = k.shape[2]
+            if tokens**2 > limits.TENSOR_ELEMENTS:
+                what = f"a bucket of {tokens:,} needs a mask of over {limits.TENSOR_ELEMENTS:,} elements"
+                raise Refusal(what, "Use shorter ones: a prompt may be longer than its bucket.", "--buckets")
+            is_hidden = ~np.tri(tokens, dtype=bool) | np.tri(tokens, k=-self._window(call), dtype=bool)
             self._biases[call.mask] = Builder("causal mask").constant(
                 is_hidden[None, None] * np.float32(MASKED)
             )

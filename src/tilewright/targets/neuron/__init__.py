@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from tilewright import records
+from tilewright import limits, records
 from tilewright.artifact.program import Program
 from tilewright.counting import byte_size
 from tilewright.errors import Problem, Refusal
@@ -52,8 +52,9 @@ def lower_entries(graphs: Mapping[str, Graph], options: Options) -> dict[str, Pr
     def lower_each(chosen: Options) -> dict[str, Program]:
         return {name: lowering.lower(graph, chosen) for name, graph in graphs.items()}
 
-    # Earlier releases compiled any degree for a plain model, so there it stays a note.
-    if (problem := capacity.unconnected(options)) and options.task:
+    # The first release compiled any degree for a plain model, so there it is only a note.
+    problem = capacity.unconnected(options)
+    if problem and (options.task or options.tensor_parallel > limits.RANKS):
         raise Refusal(*problem, "--tensor-parallel")
     programs = lower_each(options)
     capacity.require_same_state(programs.values())
