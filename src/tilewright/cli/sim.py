@@ -138,7 +138,6 @@ def _run_project(args: argparse.Namespace, timed: bool) -> tuple[int, "Profile |
 
 def _run_script(args: argparse.Namespace, timed: bool) -> tuple[int, "Profile | None"]:
     from tilewright.sim.nki import run_script
-    from tilewright.sim.nki.releases import NEWEST
 
     if misplaced := [flag for name, flag in _PROJECT_FLAGS.items() if getattr(args, name)]:
         raise Refusal([Problem("applies only to a project's folder", where=flag) for flag in misplaced])
@@ -151,6 +150,6 @@ def _run_script(args: argparse.Namespace, timed: bool) -> tuple[int, "Profile | 
             argv=words,
             profile=timed,
             timing_only=args.timing_only,
-            release=args.nki or NEWEST,
+            release=args.nki,
         )
     return done.exit_status, done.profile

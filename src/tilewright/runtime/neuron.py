@@ -25,6 +25,7 @@ from tilewright.ir.traffic import weight_bytes_read
 from tilewright.options import Options
 from tilewright.runtime import neuron_sdk
 from tilewright.sim.nki import Simulator, load_sources
+from tilewright.sim.nki.releases import NEWEST
 from tilewright.targets.neuron.capacity import hbm_bytes
 from tilewright.targets.neuron.interface import PLAN_VERSION, Plan, Port, Recorded
 
@@ -64,13 +65,16 @@ class NeuronExecutor:
         }
         return {name: self._store[recipe] for name, recipe in recipes.items()}
 
+    def _simulator(self, **settings: bool) -> Simulator:
+        return Simulator(self._options.target, release=NEWEST, **settings)
+
     def run(self, inputs: Mapping[str, Array], threads: int | None) -> dict[str, Array]:
         with self._turn:
             calls = [self.call(call, self._state) for call in _each_call(inputs)]
         return {port.name: np.stack([call[port.name] for call in calls]) for port in self._plan.outputs}
 
     def call(self, inputs: Mapping[str, Array], state: State) -> dict[str, Array]:
-        return self._call(inputs, state, Simulator(self._options.target, timing=False))
+        return self._call(inputs, state, self._simulator(timing=False))
 
     def call_ranks(self, inputs: Sequence[Mapping[str, Array]]) -> list[dict[str, Array]]:
         """For a program without state whose ranks each have inputs and outputs of their own."""
@@ -78,7 +82,7 @@ class NeuronExecutor:
             [*self._packed(own), *(self._weights[key] for key in keys)]
             for own, keys in zip(inputs, self._plan.weights, strict=True)
         ]
-        simulator, host = Simulator(self._options.target, timing=False), self._sources.module("host")
+        simulator, host = self._simulator(timing=False), self._sources.module("host")
         results = simulator.call_ranks(self._sources.module("model").forward, by_rank, lnc=self._plan.cores)
         return [dict(host.unpack(self._program.plan, own)) for own in results]
 
@@ -86,7 +90,7 @@ class NeuronExecutor:
         graph = self._program.graph
         calls, state = [], State()
         for call in _each_call(inputs):
-            simulator = Simulator(self._options.target, timing=False, keep=True)
+            simulator = self._simulator(timing=False, keep=True)
             outputs = self._call(call, state, simulator, trace=True)
             values = {
                 graph.nodes[item.node]: self._seen(item, simulator.tensors) for item in self._plan.recorded
@@ -95,7 +99,7 @@ class NeuronExecutor:
         return {node: np.stack([call[node] for call in calls]) for node in calls[0]}
 
     def profile(self, operations: int) -> Profile:
-        simulator = Simulator(self._options.target, arithmetic=False, fold=True)
+        simulator = self._simulator(arithmetic=False, fold=True)
         host = self._sources.module("host")
 
         def blank(port: Port) -> Array:

@@ -131,7 +131,7 @@ def test_ranks_know_their_number_and_must_agree():
 
 
 def on_ranks(body, arguments, lnc=1, release="0.8"):
-    return Simulator(release=release).call_ranks(kernel(body, release=release), arguments, lnc=lnc)
+    return Simulator(release=release).call_ranks(kernel(body, release=release or "0.8"), arguments, lnc=lnc)
 
 
 @pytest.mark.parametrize(
@@ -145,6 +145,7 @@ def on_ranks(body, arguments, lnc=1, release="0.8"):
         ("out(x)", "private(x)", "out(d)", 1, "0.7", "a source cannot be in shared HBM"),
         ("private(x)", "out(x)", "out(d)", 1, "0.8", "only with NKI_LNC1_SHARED_HBM=1"),
         ("out(x)", "out(x)", "out(d)", 1, "0.6", None),
+        ("out(x)", "out(x)", "out(d)", 1, None, None),
         ("out(x)", "out(x)", "out(d)", 2, "0.8", None),
     ],
 )

@@ -86,3 +86,8 @@ def test_what_follows_a_loop_waits_for_the_tensor_of_its_last_turn():
 def test_folding_cannot_compute():
     with pytest.raises(Refusal, match="arithmetic=False"):
         Simulator(fold=True)
+
+
+def test_an_output_that_is_only_timed_takes_no_memory():
+    body = "return nl.ndarray((1024, 1024), float32, nl.shared_hbm)"
+    assert Simulator(arithmetic=False, fold=True).call(kernel(body)).strides == (0, 0)

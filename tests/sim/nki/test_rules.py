@@ -148,6 +148,12 @@ def test_the_old_front_end_has_dynamic_range():
     assert (run(body, X, release="0.6") == 4).all()
 
 
+@pytest.mark.parametrize("loop", ["for _ in nl.dynamic_range(0):", "while nisa.register_alloc(0):"])
+def test_with_no_release_named_the_old_front_ends_loops_run_with_a_warning(loop):
+    warnings = simulated(f"{loop}\n    pass\nreturn x", X).warnings
+    assert any("NKI 0.7 and later refuse this kernel" in warning for warning in warnings)
+
+
 def test_fresh_memory_is_poisoned_and_reported_in_outputs():
     body = "t = tile(2, 2)\nnisa.memset(t[:, :1], 1)\nreturn out(t), out(tile(1, 1, int32))"
     floats, integers = run(body)

@@ -15,6 +15,7 @@ from tilewright.ir import DType, TensorType
 from tilewright.ir.ops.foreign import KernelCode
 from tilewright.sim.nki import KernelError, Simulator, load_sources, torch_neuronx
 from tilewright.sim.nki.kernel import Kernel, launcher
+from tilewright.sim.nki.releases import NEWEST
 
 Record = Callable[[KernelCode, Sequence[Any]], Sequence[Any]]
 """From a call and its operands to a tensor for each of its results."""
@@ -104,7 +105,8 @@ def _examined(code: KernelCode) -> tuple[KernelCode, int]:
 
 
 def _examined_on(code: KernelCode) -> tuple[KernelCode, int]:
-    files, simulator, seen = dict(code.files), Simulator(code.target, arithmetic=False), dict[str, Any]()
+    files, seen = dict(code.files), dict[str, Any]()
+    simulator = Simulator(code.target, arithmetic=False, release=NEWEST)
     launch = load_sources(files).module("call").launch
 
     def watched(*operands: Any) -> Any:

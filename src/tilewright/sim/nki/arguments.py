@@ -144,5 +144,11 @@ class Arguments:
             if found.held.borrowed is None and found.array.flags.writeable:
                 found.array[...] = found.held.get().view(found.kind.numpy).reshape(found.array.shape)
 
+    def zeros(self, shape: layout.Shape, kind: ElementType, are_unread: bool) -> Any:
+        """A result of timing alone. One that only stands for its shape takes no memory."""
+        if are_unread and not self._from_torch:
+            return np.broadcast_to(np.zeros((), kind.numpy), shape)
+        return self.for_caller(np.zeros(shape, kind.numpy))
+
     def for_caller(self, array: Array) -> Any:
         return _numpy_as_torch(array) if self._from_torch else array

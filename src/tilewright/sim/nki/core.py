@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tilewright.errors import Problem
 from tilewright.hardware.neuron import Capability, costs
 from tilewright.hardware.neuron.timing.trace import (
     Buffer,
@@ -125,9 +126,12 @@ class Core:
 
     def needs_parser(self, what: str, fix: str) -> None:
         if not self.launch.parses:
-            raise KernelError(
+            self.outdated(
                 f"{what} works only with the old front end", f"{fix} Or set NKI_COMPILER_FRONTEND=custom."
             )
+
+    def outdated(self, what: str, fix: str) -> None:
+        self.launch.outdated(Problem(what, fix, str(self.site())))
 
     def deprecate(self, release: str, what: str, fix: str) -> None:
         if self.launch.release >= release:

@@ -22,6 +22,7 @@ from tilewright.sim.nki.kernel import Kernel, Schedule
 from tilewright.sim.nki.memory import Bytes, MemoryRegion
 from tilewright.sim.nki.ports import Ports
 from tilewright.sim.nki.races import Races
+from tilewright.sim.nki.releases import NEWEST
 from tilewright.sim.nki.tensor import NkiTensor
 from tilewright.sim.nki.turns import Turns
 
@@ -44,7 +45,7 @@ class Launch:
         self,
         kernel: Kernel,
         device: Device,
-        release: str,
+        release: str | None,
         rank: Rank,
         lnc: int,
         arithmetic: bool,
@@ -52,8 +53,9 @@ class Launch:
         folds: bool,
     ) -> None:
         self.kernel = kernel
-        self.release = release
-        self.parses = subset.is_in_force(release)
+        self.release = release or NEWEST
+        self._is_release_named = release is not None
+        self.parses = subset.is_in_force(self.release)
         self.device = device
         self.rank = rank
         self.lnc = lnc
@@ -70,6 +72,12 @@ class Launch:
 
     def warn(self, where: str, what: str, fix: str) -> None:
         self.warnings.setdefault((where, fix), Problem(what, fix, where))
+
+    def outdated(self, problem: Problem) -> None:
+        """Of what only NKI 0.6 allows. Tilewright 0.1.0 ran such kernels, so by default they still run."""
+        if self._is_release_named:
+            raise KernelError([problem])
+        self.warn(problem.where, f"{problem.what}, so NKI 0.7 and later refuse this kernel", problem.fix)
 
     def hbm_bytes(self, key: Hashable | None, size: int) -> Bytes:
         """The memory of a new HBM tensor. Cores that ask with the same key get the same memory."""
@@ -150,7 +158,10 @@ class Launch:
             raise KernelError(
                 "the two cores return different tensors", "Allocate outputs where both cores do so alike."
             )
-        self.ports.check({tensor.storage.buffer for own in tensors for tensor in own})
+        returned = {tensor.storage.buffer for own in tensors for tensor in own}
+        self.ports.check(returned)
+        for problem in self.ports.not_returned(returned):
+            self.outdated(problem)
         return mapped(
             results[0], lambda item: self._output(item, where) if isinstance(item, NkiTensor) else item
         )
@@ -158,7 +169,7 @@ class Launch:
     def _output(self, tensor: NkiTensor, where: str) -> Any:
         tensor.region()  # Checks its bounds.
         if not self.arithmetic:
-            return self._arguments.for_caller(np.zeros(tensor.shape, tensor.kind.numpy))
+            return self._arguments.zeros(tensor.shape, tensor.kind, are_unread=self._folding is not None)
         array: Array = tensor.array()
         if tensor.storage.bytes.borrowed is not None or not array.flags.c_contiguous:
             array = array.copy()

@@ -33,7 +33,9 @@ class Ports:
         self._unless_output.setdefault(tensor.storage.buffer, Problem(what, fix, str(core.site())))
 
     def check(self, outputs: Collection[Buffer]) -> None:
-        problems = [problem for buffer, problem in self._if_output.items() if buffer in outputs]
-        problems += [problem for buffer, problem in self._unless_output.items() if buffer not in outputs]
-        if problems:
+        if problems := [problem for buffer, problem in self._if_output.items() if buffer in outputs]:
             raise KernelError(problems)
+
+    def not_returned(self, outputs: Collection[Buffer]) -> list[Problem]:
+        """The problems of the tensors that had to be outputs, and are not."""
+        return [problem for buffer, problem in self._unless_output.items() if buffer not in outputs]

@@ -17,7 +17,6 @@ from unittest import mock
 from tilewright.errors import Refusal
 from tilewright.hardware.neuron.timing.profile import NeuronProfile
 from tilewright.sim.nki.errors import OUR_FOLDER, blame, located
-from tilewright.sim.nki.releases import NEWEST
 from tilewright.sim.nki.simulator import Simulator
 
 
@@ -35,7 +34,7 @@ def run_script(
     argv: Sequence[str] = (),
     profile: bool = False,
     timing_only: bool = False,
-    release: str = NEWEST,
+    release: str | None = None,
 ) -> ScriptResult:
     """Run a script or module as `__main__`. A broken rule is a Refusal; its own exceptions give status 1."""
     if (script is None) == (module is None):

@@ -36,9 +36,9 @@ class Simulator:
 
     `timing=False` keeps no trace once a kernel has ended. `arithmetic=False` checks and times kernels without
     computing: their outputs are zeros. `keep` names the HBM tensors to leave in `tensors`; True keeps all
-    that have a name. `release` is the release of NKI whose names and rules apply. `fold=True` times
-    repeated calls, and ranks that are alike, once. As a context manager it also makes `import nki` find this
-    implementation.
+    that have a name. `release` is the release of NKI whose names and rules apply; without one it is the
+    newest, but what only 0.6 allowed runs with a warning. `fold=True` times repeated calls, and ranks that
+    are alike, once. As a context manager it also makes `import nki` find this implementation.
     """
 
     def __init__(
@@ -48,14 +48,15 @@ class Simulator:
         timing: bool = True,
         arithmetic: bool = True,
         keep: Collection[str] | bool = (),
-        release: str = NEWEST,
+        release: str | None = None,
         fold: bool = False,
     ) -> None:
         if fold and arithmetic:
             raise Refusal("folding leaves work out, so it cannot compute", "Also pass arithmetic=False.")
         self.fold = fold
         self.device = device(target) if isinstance(target, str) else target
-        self.release = release_named(release)
+        self.release = NEWEST if release is None else release_named(release)
+        self._named_release = release
         self.timing = timing
         self.arithmetic = arithmetic
         self.rank_tensors: list[dict[str, Array]] = [{}]
@@ -133,7 +134,9 @@ class Simulator:
             raise Refusal(
                 f"{self.device.name} cannot run at LNC {lnc}", "Use LNC 1, or LNC 2 on trn2 or trn3."
             )
-        launch = Launch(kernel, self.device, self.release, rank, lnc, self.arithmetic, self._keeps, self.fold)
+        launch = Launch(
+            kernel, self.device, self._named_release, rank, lnc, self.arithmetic, self._keeps, self.fold
+        )
         with collector_paused():
             outputs = launch.run(args, kwargs)
         rank.launches.append([core.trace for core in launch.cores] if self.timing else [])

@@ -11,6 +11,7 @@ import numpy as np
 from tilewright.errors import Problem
 from tilewright.progress import step
 from tilewright.sim.nki import KernelError, Simulator, load_sources
+from tilewright.sim.nki.releases import NEWEST
 from tilewright.targets.neuron.emit.program import Emitted, emit
 from tilewright.targets.neuron.schedule.steps import Body, Schedule
 from tilewright.targets.neuron.settings import Settings, Split
@@ -140,6 +141,6 @@ def _simulated(schedule: Schedule, emitted: Emitted, settings: Settings) -> Simu
     matrices = [(buffer, (buffer.rows, buffer.columns)) for buffer in ports]
     matrices += [(weight.buffer, weight.matrix) for weight in emitted.weights.values()]
     blanks = [np.broadcast_to(np.zeros((), buffer.dtype.numpy), shape) for buffer, shape in matrices]
-    simulator = Simulator(settings.device, arithmetic=False, fold=True)
+    simulator = Simulator(settings.device, arithmetic=False, release=NEWEST, fold=True)
     simulator.call(load_sources(emitted.sources).module("model").forward, *blanks, lnc=settings.cores)
     return simulator

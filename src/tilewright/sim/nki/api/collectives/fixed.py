@@ -190,13 +190,13 @@ def _check_sharing(srcs: Tensors, dsts: Tensors) -> None:
     if core.launch.release < "0.7":
         return
     if any(len({end.buffer for end in ends}) > 1 for ends in (srcs, dsts)):
-        raise KernelError("one list holds both private and shared HBM", "Keep each list to one kind.")
+        core.outdated("one list holds both private and shared HBM", "Keep each list to one kind.")
     sharing = os.environ.get("NKI_LNC1_SHARED_HBM")
     if core.launch.lnc > 1 or sharing == "0":  # With 0, NKI makes a single core's temporaries private.
         return
     fix = "Allocate it in nl.private_hbm."
     if srcs[0].buffer is shared:
-        raise KernelError("at LNC 1 a source cannot be in shared HBM", fix)
+        core.outdated("at LNC 1 a source cannot be in shared HBM", fix)
     for dst in dsts:
         if dst.buffer is shared and sharing != "1":
             what = "at LNC 1 a collective's destination can be in shared HBM only with NKI_LNC1_SHARED_HBM=1"
