@@ -5,7 +5,8 @@ import pytest
 
 import tilewright
 from support.aie import assert_exact, graph_of, lower
-from tilewright.ir import Builder, DType
+from tilewright.ir import Builder, DType, Quantization, interpreter, ops
+from tilewright.targets.aie.families.rewrites.oversized import with_narrow_rows
 from tilewright.targets.aie.schedule import designs_of
 
 
@@ -27,6 +28,17 @@ def test_wide_rows_are_folded_and_large_constants_come_from_the_host():
     b = Builder("wide")
     bias = b.constant(np.random.default_rng(1).standard_normal(48_000), DType.F32)
     assert_exact(graph_of(b.add(b.input("x", (1, 48_000)), bias)), max_tiles=1, optlevel=1)
+
+
+def test_wide_rows_are_folded_around_a_table_of_pieces_and_a_broadcast():
+    b, rng = Builder("wide"), np.random.default_rng(2)
+    starts, slopes = (b.constant(rng.integers(-most, most, 64), DType.I32) for most in (1 << 20, 1 << 9))
+    pieces = ops.integer.Interpolate(DType.I16, Quantization.of(DType.I16, 1), 8)
+    curve = b.apply(pieces, b.input("x", (1, 48_000), DType.I16), starts, slopes)
+    graph, x = graph_of(b.broadcast(curve, (2, 48_000))), {"x": rng.integers(-32768, 32768, (1, 48_000))}
+    folded = with_narrow_rows(graph)
+    assert [node.rank for node in folded.nodes if isinstance(node.op, type(pieces) | ops.Broadcast)] == [3, 3]
+    np.testing.assert_array_equal(interpreter.run(folded, x)["y0"], interpreter.run(graph, x)["y0"])
 
 
 @pytest.mark.slow

@@ -76,5 +76,8 @@ def _folded_rows(b: Rewriter, node: Node, op: Op) -> Node | None:
     def folded(x: Node) -> Node:
         return b.reshape(x, [*x.shape[:-1], -1, min(size, x.shape[-1])]) if x.type.size > 1 else x
 
-    operands = node.inputs[:1] if isinstance(op, ops.integer.Lookup) else node.inputs
+    if isinstance(op, ops.Broadcast):
+        op = ops.Broadcast((*node.shape[:-1], width // size, size))
+    has_tables = isinstance(op, ops.integer.Lookup | ops.integer.Interpolate)
+    operands = node.inputs[:1] if has_tables else node.inputs
     return b.reshape(b.apply(op, *map(folded, operands), *node.inputs[len(operands) :]), node.shape)
