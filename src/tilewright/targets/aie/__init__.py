@@ -41,6 +41,6 @@ def lower(graph: Graph, options: Options) -> Program:
 
 
 def rebind(program: Program, graph: Graph, options: Options) -> Program:
-    from tilewright.targets.aie import lowering
+    from tilewright.targets.aie import rebinding
 
-    return lowering.rebind(program, graph, options)
+    return rebinding.rebind(program, graph, options)
