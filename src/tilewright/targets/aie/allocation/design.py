@@ -12,7 +12,7 @@ from tilewright.hardware.aie.timing.constants import DMA_ACCESS_BYTES
 from tilewright.ir import DType
 from tilewright.targets.aie.allocation.banks import Request, addresses
 from tilewright.targets.aie.allocation.kernel_types import KernelType, kernel_types
-from tilewright.targets.aie.allocation.streams import Streams
+from tilewright.targets.aie.allocation.streams import Interconnect
 from tilewright.targets.aie.costs.pipeline import Estimate
 from tilewright.targets.aie.host.program import HostStream
 from tilewright.targets.aie.model.decisions import Decisions
@@ -82,14 +82,14 @@ def finish(wiring: Wiring, floorplan: Floorplan, estimate: Estimate) -> Design:
     """Give everything a name and an address. Raises DoesNotFit."""
     types = kernel_types(wiring)
     kernels = _Kernels(wiring, floorplan.tiles, types)
-    streams = Streams(wiring)
+    between = Interconnect(wiring)
     netlist = Netlist(
         kernels=tuple(map(kernels.kernel, wiring.kernels())),
-        shared_buffers=tuple(streams.buffers),
-        plios=tuple(streams.plios),
-        links=(*streams.links, *_cascades(wiring)),
+        shared_buffers=tuple(between.buffers),
+        plios=tuple(between.plios),
+        links=(*between.links, *_cascades(wiring)),
     )
-    return Design(wiring, floorplan, estimate, netlist, types, tuple(streams.sent), tuple(streams.received))
+    return Design(wiring, floorplan, estimate, netlist, types, tuple(between.sent), tuple(between.received))
 
 
 def _cascades(wiring: Wiring) -> Iterator[Link]:

@@ -66,7 +66,7 @@ def _stage(name: str, item: Streamed, layer: str) -> adf.SharedBuffer:
     )
 
 
-class Streams:
+class Interconnect:
     def __init__(self, wiring: Wiring) -> None:
         self.buffers: list[adf.SharedBuffer] = []
         self.plios: list[adf.Plio] = []

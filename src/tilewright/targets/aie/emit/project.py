@@ -20,21 +20,29 @@ _APP = """\
 
 #if defined(__X86SIM__) || defined(__AIESIM__)
 #include <cstdio>
+{loader}
+int main() {{
+    model.init();
+{loading}{run}
+    return 0;
+}}
+#endif
+"""
+_LOADER = """\
 #include <vector>
 
 // Reads the arrays of `count` ports or buffers from the file, and writes them to the graph.
 template <class T, class Port>
-static bool load(std::FILE* file, Port* ports, int first, int count, size_t elements) {{
+static bool load(std::FILE* file, Port* ports, int first, int count, size_t elements) {
     std::vector<T> values(elements);
-    for (int n = first; n < first + count; ++n) {{
+    for (int n = first; n < first + count; ++n) {
         if (std::fread(values.data(), sizeof(T), elements, file) != elements) return false;
         model.update(ports[n], values.data(), elements);
-    }}
+    }
     return true;
-}}
-
-int main() {{
-    model.init();
+}
+"""
+_LOADING = """\
     std::FILE* file = std::fopen("{weights}", "rb");
     bool loaded = file != nullptr;
 {loads}
@@ -43,26 +51,6 @@ int main() {{
         return 1;
     }}
     std::fclose(file);
-{run}
-    return 0;
-}}
-#endif
-"""
-_APP_WITHOUT_PARAMETERS = """\
-// The graph, and the program that drives it under x86simulator and aiesimulator.
-#include "graph.h"
-
-{graph} model;
-
-#if defined(__X86SIM__) || defined(__AIESIM__)
-#include <cstdio>
-
-int main() {{
-    model.init();
-{run}
-    return 0;
-}}
-#endif
 """
 _RUN = """\
 #ifdef __AIESIM__
@@ -182,10 +170,9 @@ def _app(netlist: Netlist, graph_class: str) -> str:
         f"loaded = loaded && load<int8>(file, model.weights, {n}, 1, {buffer.elements});"
         for n, buffer in enumerate(read_only_buffers(netlist))
     ]
-    template = _APP if loads else _APP_WITHOUT_PARAMETERS
-    return template.format(
+    return _APP.format(
         graph=graph_class,
-        weights=WEIGHTS_FILE,
+        loader=_LOADER if loads else "",
+        loading=_LOADING.format(weights=WEIGHTS_FILE, loads="\n".join(indented(loads))) if loads else "",
         run=_RUN.format(calls=TEST_CALLS),
-        loads="\n".join(indented(loads)),
     )

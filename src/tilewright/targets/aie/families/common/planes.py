@@ -295,6 +295,12 @@ class PatchSplit(Split):
     """The channels of a chain's results. The last chain may have fewer."""
 
 
+def pooling_fill(dtype: DType, greatest: bool) -> Array:
+    """For what lies past the image's edge. It is finite, as it may meet a zero weight in the next layer."""
+    least, most = (DType.BF16 if dtype.is_float else dtype).bounds
+    return dtype.store([float(least if greatest else most)])
+
+
 def place_bytes(more: int = 0) -> int:
     return round_up(4 * (_PLACE_WORDS + more), BUFFER_GRAIN)
 

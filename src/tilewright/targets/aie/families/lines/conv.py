@@ -117,7 +117,7 @@ class LineConvolution(Layer):
         for least_steps in (_TINY_CASCADE_STEPS if is_tiny else _LEAST_CASCADE_STEPS, 0):
             found = False
             for grid in self._grids(tiles, least_steps):
-                for strips, columns in self._results.strips(tiles // self._tiles(grid)):
+                for strips, columns in self._results.strips(tiles // grid.tiles):
                     for split in self._arrangements(grid, strips, columns):
                         found = True
                         yield split
@@ -237,9 +237,6 @@ class LineConvolution(Layer):
         """Whether its weights may stay in DDR, since they would take too much of the memory tiles."""
         device = self.device
         return self._weights.type.nbytes > _MEMORY_TILE_SHARE * device.memory_tiles * device.memory_tile_bytes
-
-    def _tiles(self, grid: Grid) -> int:
-        return grid.chains * len(grid.shares)
 
     def _grids(self, tiles: int, least_steps: int) -> Iterator[Grid]:
         planes = self._results.planes

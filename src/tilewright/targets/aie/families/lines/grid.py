@@ -23,6 +23,11 @@ class Grid(NamedTuple):
     is_multicast: bool
     """Whether every tile is sent whole rows and picks its planes, so that one stream serves them all."""
 
+    @property
+    def tiles(self) -> int:
+        """Of one strip."""
+        return self.chains * len(self.shares)
+
 
 @dataclass(frozen=True, kw_only=True)
 class ConvSplit(LineSplit):

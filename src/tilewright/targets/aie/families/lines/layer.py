@@ -20,7 +20,7 @@ from tilewright.targets.aie.families.lines.formulas import keeps_order
 from tilewright.targets.aie.families.lines.mean import LineMean
 from tilewright.targets.aie.families.lines.pool import LinePooling
 from tilewright.targets.aie.families.lines.pooled import PooledConvolution
-from tilewright.targets.aie.families.lines.raster import Raster, Segment, Span, segment_of, segments_of
+from tilewright.targets.aie.families.lines.raster import Segment, Span, segment_of, segments_of
 from tilewright.targets.aie.families.lines.sums import map_of
 from tilewright.targets.aie.families.lines.tail import Tail
 from tilewright.targets.aie.families.lines.upsample import upsampling
@@ -49,7 +49,7 @@ def claim(node: Node, graph: Graph, device: Device) -> Layer | None:
         case ops.Conv() as op:
             offers = _convolutions(node, op, graph, device)
         case ops.MatMul() if node.inputs[1].is_constant:
-            offers = _dense(node, graph, device)
+            offers = dense_offers(LineConvolution, node, graph, device)
         case ops.MatMul() | ZeroPointMatMul():
             offers = [fused_attention(node, graph, device)]
         case ops.Pool() as op:
@@ -57,7 +57,7 @@ def claim(node: Node, graph: Graph, device: Device) -> Layer | None:
         case ops.Reduce():
             offers = [LineMean(Epilogue.after(node, graph, "acc32"), device)] if adds_up_rows(node) else []
         case ops.Broadcast():
-            offers = [upsampling(node, graph, device)]
+            offers = [upsampling(node, device)]
         case _:
             offers = [_elementwise(node, graph, device)]
     return first_fitting(offers, device)
@@ -74,7 +74,7 @@ def is_upsampling(node: Node, graph: Graph, device: Device) -> bool:
     return isinstance(node.op, ops.Broadcast) and claim(node, graph, device) is not None
 
 
-def plane_mmul(node: Node, device: Device, factors: DType | None = None) -> Mmul | None:
+def _plane_mmul(node: Node, device: Device, factors: DType | None = None) -> Mmul | None:
     """The tallest shape that takes a plane of channels and gives one, if the weights are constants."""
     x, weights = node.inputs[:2]
     if not all(operand.is_constant for operand in node.inputs[1:]):
@@ -89,12 +89,12 @@ def _convolutions(node: Node, op: ops.Conv, graph: Graph, device: Device) -> Ite
         return
     if op.groups == 1 and is_narrow(x, image) and comes_from_host(x):
         in_parts = x.dtype is node.inputs[1].dtype is DType.F32 and not op.fill
-        if mmul := plane_mmul(node, device, DType.BF16 if in_parts else None):
+        if mmul := _plane_mmul(node, device, DType.BF16 if in_parts else None):
             whole = [Segment(x, Span(0, 1))]
-            yield from with_tails(FirstConvolution, node, whole, image, mmul, graph, device)
-    if mmul := plane_mmul(node, device):
+            yield from _with_tails(FirstConvolution, node, whole, image, mmul, graph, device)
+    if mmul := _plane_mmul(node, device):
         segments = segments_of(x) if op.groups == 1 else [segment_of(x)]
-        yield from with_tails(LineConvolution, node, segments, image, mmul, graph, device)
+        yield from _with_tails(LineConvolution, node, segments, image, mmul, graph, device)
 
 
 def _has_plain_groups(node: Node, op: ops.Conv) -> bool:
@@ -104,15 +104,15 @@ def _has_plain_groups(node: Node, op: ops.Conv) -> bool:
     return op.groups == 1 or is_inside or depth % CHANNEL_GRAIN == width % CHANNEL_GRAIN == 0
 
 
-def _dense(node: Node, graph: Graph, device: Device) -> Iterator[Layer]:
+def dense_offers(kind: type[LineConvolution], node: Node, graph: Graph, device: Device) -> Iterator[Layer]:
     x, weights = node.inputs[:2]
-    if weights.rank == 2 and (mmul := plane_mmul(node, device)):
-        tokens = Raster.of_tokens(x.shape)
+    if weights.rank == 2 and (mmul := _plane_mmul(node, device)):
+        tokens = kind.dense_raster(x.shape)
         image = Image(1, Axis(tokens.rows, tokens.rows), Axis(tokens.width, tokens.width))
-        yield from with_tails(LineConvolution, node, segments_of(x), image, mmul, graph, device)
+        yield from _with_tails(kind, node, segments_of(x), image, mmul, graph, device)
 
 
-def with_tails(
+def _with_tails(
     kind: type[LineConvolution],
     node: Node,
     segments: Sequence[Segment],

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from tilewright.counting import ceil_div, divisors
 from tilewright.hardware.aie.devices import Device
-from tilewright.ir import DType, Node
-from tilewright.targets.aie.families.common.planes import Image
+from tilewright.ir import Node
+from tilewright.targets.aie.families.common.planes import Image, pooling_fill
 from tilewright.targets.aie.families.lines.frame import CURSOR, PLACE_BYTES, Feed, Frame
 from tilewright.targets.aie.families.lines.raster import LineSplit, Raster, Span
 from tilewright.targets.aie.model.layer import (
@@ -93,11 +93,9 @@ class LinePooling(Layer):
     def kernel(self, split: Split, copy: int, chain: int, position: int) -> Kernel:
         assert isinstance(split, PoolSplit)
         (x,), frame, feed = self.inputs, split.frame, self._feed(split.chains, chain)
-        # What lies past the image's edge may meet a zero weight in the next layer, which must give zero.
-        bounds = (DType.BF16 if x.dtype.is_float else x.dtype).bounds
         arguments = (
             frame.read(Raster.of_images(x.shape), feed, copy),
-            frame.place(feed, copy, x.dtype.store([float(bounds[not self._greatest])])),
+            frame.place(feed, copy, pooling_fill(x.dtype, self._greatest)),
             CURSOR,
             frame.memory(feed),
             Write(self._results.pattern(Span(copy * split.columns, split.columns), feed.own)),

@@ -1,10 +1,10 @@
 """Nearest-neighbour upsampling to twice the width. No DMA can repeat single pixels. Chains take planes."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator
 
 from tilewright.counting import divisors
 from tilewright.hardware.aie.devices import Device
-from tilewright.ir import Graph, Node
+from tilewright.ir import Node
 from tilewright.targets.aie.families.lines.raster import LineSplit, Raster, Span
 from tilewright.targets.aie.model.layer import (
     ALIGNMENT,
@@ -23,7 +23,7 @@ _MOST_CHAINS = 16
 _MOST_ROWS = 4
 
 
-def upsampling(node: Node, graph: Graph, device: Device) -> "Upsampling | None":
+def upsampling(node: Node, device: Device) -> "Upsampling | None":
     """The layer, if the node broadcasts [..., rows, 1, columns, 1, channels] as a resize does."""
     (x,) = node.inputs
     if node.rank < 5 or x.rank != node.rank or node.dtype.itemsize > 4:
@@ -31,7 +31,7 @@ def upsampling(node: Node, graph: Graph, device: Device) -> "Upsampling | None":
     *images, down, columns, across, channels = node.shape
     if x.shape != (*images, 1, columns, 1, channels) or across != 2 or down > _MOST_ROWS or x.is_constant:
         return None
-    return Upsampling([node], x, (*images, columns, channels), down, device)
+    return Upsampling(node, (*images, columns, channels), down, device)
 
 
 class Upsampling(Layer):
@@ -39,13 +39,11 @@ class Upsampling(Layer):
     header = "lines.h"
     is_line_buffered = True
 
-    def __init__(
-        self, nodes: Sequence[Node], x: Node, shape: tuple[int, ...], down: int, device: Device
-    ) -> None:
-        super().__init__(nodes, [x], device)
+    def __init__(self, node: Node, shape: tuple[int, ...], down: int, device: Device) -> None:
+        super().__init__([node], node.inputs, device)
         self._given, self._down = Raster.of_images(shape), down
         self._made = Raster.of_images((down * self._given.rows, 2 * shape[-2], shape[-1]))
-        self._pixel = CHANNEL_GRAIN * x.dtype.itemsize
+        self._pixel = CHANNEL_GRAIN * node.dtype.itemsize
 
     @property
     def geometry(self) -> Hashable:

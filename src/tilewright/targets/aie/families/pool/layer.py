@@ -1,4 +1,4 @@
-"""Max and min pooling along one or two axes. Sums and means are convolutions; see `window_rules.py`."""
+"""Max and min pooling along one or two axes. Sums and means are convolutions; see `rewrites/windows.py`."""
 
 from collections.abc import Hashable, Iterable, Iterator
 from functools import partial
@@ -14,6 +14,7 @@ from tilewright.targets.aie.families.common.planes import (
     PatchSplit,
     patch_splits,
     place_bytes,
+    pooling_fill,
     power_of_two_within,
     routable,
     whole_patch,
@@ -122,12 +123,9 @@ class Pooling(Layer):
         assert isinstance(split, PatchSplit)
         (x,), patch, first = self.inputs, split.patch, chain * split.width
         planes = min(split.width, self._width - first) // CHANNEL_GRAIN
-        # What lies past the image's edge may meet a zero weight in the next layer, which must give zero.
-        bounds = (DType.BF16 if x.dtype.is_float else x.dtype).bounds
-        fill = x.dtype.store([float(bounds[not self._greatest])])
         arguments = (
             Read(x, patch.read(x.shape, copy, first, planes, CHANNEL_GRAIN)),
-            *patch.arguments(copy, planes, fill),
+            *patch.arguments(copy, planes, pooling_fill(x.dtype, self._greatest)),
             Write(patch.write(self.output.shape, copy, first, planes, CHANNEL_GRAIN)),
         )
         own = {"kChannels": CHANNEL_GRAIN, "kGreatest": self._greatest, "kUnrolled": self._is_unrolled}

@@ -6,7 +6,7 @@ from math import prod
 
 import numpy as np
 
-from tilewright.counting import round_up
+from tilewright.counting import divisors, round_up
 from tilewright.hardware.aie.devices import Device
 from tilewright.ir import Array, DType, Graph, Node
 from tilewright.ir.ops.recurrent import Cell, IntegerRecurrent
@@ -62,7 +62,7 @@ class Recurrence(Layer):
             self._pitch += CHANNEL_GRAIN
 
     def splits(self, tiles: int) -> Iterable[Split]:
-        for copies in (n for n in range(1, min(tiles, self._batch) + 1) if self._batch % n == 0):
+        for copies in (n for n in divisors(self._batch) if n <= tiles):
             yield from (self.split(copies, 1, self._batch // copies, buffers) for buffers in (2, 1))
 
     def split(self, copies: int, samples: int, firings: int = 1, buffers: int = 2) -> SampleSplit:

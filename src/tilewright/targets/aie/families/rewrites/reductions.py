@@ -8,9 +8,7 @@ from tilewright.ir.ops import Fn, Reduction
 from tilewright.passes.rewrite import Rewriter, rewrite, rule
 from tilewright.targets.aie.families.common.blocks import LANES
 from tilewright.targets.aie.families.common.rows import FLOATS
-from tilewright.targets.aie.model.layer import (
-    CHANNEL_GRAIN,
-)
+from tilewright.targets.aie.model.layer import CHANNEL_GRAIN
 
 _TYPES = (*FLOATS, DType.I8, DType.U8, DType.I16, DType.U16, DType.I32, DType.BOOL)
 COMBINE = {Reduction.SUM: "Sum", Reduction.MEAN: "Sum", Reduction.MAX: "Greatest", Reduction.MIN: "Least"}
