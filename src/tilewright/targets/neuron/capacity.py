@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from tilewright import records
 from tilewright.artifact.program import Program
+from tilewright.counting import byte_size
 from tilewright.errors import Refusal
 from tilewright.hardware.neuron import device
 from tilewright.ir import DType, Weights
@@ -67,9 +68,10 @@ def require_room(
         if least
         else f"No degree of tensor parallelism fits: use {smaller}."
     )
-    raise Refusal(
-        f"the model needs {needed:,} bytes of HBM on each rank, and a logical core has {room:,}", fix
+    what = (
+        f"the model needs {byte_size(needed)} of HBM on each rank, and a logical core has {byte_size(room)}"
     )
+    raise Refusal(what, fix)
 
 
 def require_same_state(programs: Iterable[Program]) -> None:
