@@ -66,7 +66,7 @@ def main(names: list[str]) -> None:
             name, case.target, case.ranks, case.length, f"{found.token_us / 1e3:.3g}",
             f"{found.token_us / found.roofline_us:.2f}", case.bucket,
             f"{found.prefill_us[case.bucket] / 1e3:.3g}",
-            f"{found.prefill_peak_fraction[case.bucket]:.0%}", f"{found.hbm_bytes / 1e9:.2f}",
+            f"{found.prefill_peak_fraction[case.bucket]:.0%}", f"{found.hbm_bytes / 2**30:.2f}",
             f"{time.process_time() - start:.0f}",
         )  # fmt: skip
         print(f"| {' | '.join(map(str, cells))} |", flush=True)
