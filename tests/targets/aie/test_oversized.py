@@ -7,6 +7,7 @@ import tilewright
 from support.aie import assert_exact, graph_of, lower
 from tilewright.ir import Builder, DType, Quantization, interpreter, ops
 from tilewright.targets.aie.families.rewrites.oversized import with_narrow_rows
+from tilewright.targets.aie.families.rewrites.windows import with_plain_windows
 from tilewright.targets.aie.schedule import designs_of
 
 
@@ -39,6 +40,19 @@ def test_wide_rows_are_folded_around_a_table_of_pieces_and_a_broadcast():
     folded = with_narrow_rows(graph)
     assert [node.rank for node in folded.nodes if isinstance(node.op, type(pieces) | ops.Broadcast)] == [3, 3]
     np.testing.assert_array_equal(interpreter.run(folded, x)["y0"], interpreter.run(graph, x)["y0"])
+
+
+@pytest.mark.parametrize("stride", [1, 9])
+def test_codes_keep_their_scale_when_a_pooling_window_is_cut_into_parts(stride):
+    b = Builder("pool")
+    codes = b.cast(b.input("x", (1, 1500, 2), DType.I16), DType.I16, Quantization.of(DType.I16, 0.1))
+    graph = graph_of(
+        b.apply(ops.Pool(ops.Reduction.MAX, ops.Window((1400,), (stride,), ((0, 0),), (1,))), codes)
+    )
+    parts, x = with_plain_windows(graph), {"x": np.arange(3000).reshape(1, 1500, 2) * [1, -1]}
+    assert sum(isinstance(node.op, ops.Pool) for node in parts.nodes) > 1
+    assert parts.outputs["y0"].quant == codes.quant
+    np.testing.assert_array_equal(interpreter.run(parts, x)["y0"], interpreter.run(graph, x)["y0"])
 
 
 @pytest.mark.slow

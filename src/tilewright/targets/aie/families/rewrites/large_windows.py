@@ -1,6 +1,7 @@
 """Rewrites for windows that no kernel slides: along three or more axes, or too large for a tile."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial, reduce
 
@@ -169,7 +170,12 @@ def _extremes_of_long_hops(b: Rewriter, node: Node, op: ops.Pool) -> Node | None
         rows = b.reshape(b.slice_axis(x, -2, start, start + length), [*x.shape[:-2], -1, hop, x.shape[-1]])
         extremes = b.reduce(op.kind, b.slice_axis(rows, -2, 0, size), [-2], keep=False)
         found.append(b.apply(ops.Pool(op.kind, _with_axis(window, last, hops)), extremes))
-    return reduce(partial(b.map, _JOINS[op.kind]), found)
+    return _extreme_of(b, found, node, op)
+
+
+def _extreme_of(b: Rewriter, parts: Iterable[Node], node: Node, op: ops.Pool) -> Node:
+    """An elementwise op gives plain integers, so codes get their scale back."""
+    return b.cast(reduce(partial(b.map, _JOINS[op.kind]), parts), node.dtype, node.quant)
 
 
 def _neutral(node: Node, op: ops.Pool) -> float:
@@ -192,7 +198,7 @@ def _extremes_in_steps(b: Rewriter, node: Node, op: ops.Pool) -> Node | None:
         return None
     slices, part = _parts(b, node, window, *cut, _neutral(node, op))
     found = (b.apply(ops.Pool(op.kind, part), each) for each in slices)
-    return reduce(partial(b.map, _JOINS[op.kind]), found)
+    return _extreme_of(b, found, node, op)
 
 
 @rule(ops.Elementwise, ops.Cast, ops.integer.Requantize)
