@@ -10,6 +10,7 @@ from tilewright.artifact.program import Program
 from tilewright.hardware.aie.devices import Device
 from tilewright.hardware.aie.netlist import Netlist, Plio
 from tilewright.ir import Node
+from tilewright.targets.aie.board.adapters import BEAT_BYTES
 from tilewright.targets.aie.board.lanes import lane_bytes
 from tilewright.targets.aie.board.movers import MEMORIES, Mover, hls_files, movers_of
 from tilewright.targets.aie.board.packaging import makefile
@@ -19,7 +20,6 @@ from tilewright.targets.aie.model.text import indented, quoted
 from tilewright.targets.aie.plan import CODES_FILE, Plan, host_key, loaded_keys, read_only_buffers
 
 _KERNEL = attrgetter("kernel")
-_BEAT_BYTES = 16
 _CONSTANT_ALIGNMENT = 16
 
 _HEADER = """\
@@ -92,7 +92,7 @@ inline void write_parameters([[maybe_unused]] xrt::graph& graph, [[maybe_unused]
 def board_files(program: Program, plan: Plan, device: Device) -> dict[str, str | bytes]:
     netlist = plan.netlist
     sizes = lane_bytes(netlist, plan.replays)
-    if any(plio.bits != 8 * _BEAT_BYTES or sizes[plio.name] % _BEAT_BYTES for plio in netlist.plios):
+    if any(plio.bits != 8 * BEAT_BYTES or sizes[plio.name] % BEAT_BYTES for plio in netlist.plios):
         raise ValueError("the movers carry whole 128-bit beats")
     movers = movers_of(plan, device)
     arrays = [program.weights[host_key(n)].tobytes() for n in range(plan.host_constants)]

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import get_args
 
+from tilewright.counting import divisors
 from tilewright.errors import Refusal
 from tilewright.hardware.aie.devices import Device, device_named
 from tilewright.ir import Graph
@@ -107,10 +108,9 @@ def _is_free(graph: Graph, options: Options) -> bool:
 
 
 def _copies(network: WholeNetwork, is_free: bool, options: Options, device: Device) -> Iterator[Point]:
-    divisors = [n for n in range(1, network.batch + 1) if network.batch % n == 0]
     unlimited = replace(options, max_tiles=None)
     heights = {n: most_stages(unlimited, device, n) for n in range(1, device.max_output_plios() + 1)}
-    for samples in _SAMPLES_A_COPY if is_free else divisors:
+    for samples in _SAMPLES_A_COPY if is_free else divisors(network.batch):
         for count in range(1, _MOST_STAGES + 1):
             if not (stages := network.stages(samples, count)):
                 continue
