@@ -57,7 +57,7 @@ class Op(IntEnum):
 
 
 class Arithmetic(IntEnum):
-    """Scalar operations. The core has instructions for the first two, and calls a routine for the rest."""
+    """Scalar operations. The core has instructions for the first two and the last, and routines for the rest."""
 
     INTEGER = 0
     MULTIPLY = 1
@@ -70,6 +70,8 @@ class Arithmetic(IntEnum):
     WIDE_MULTIPLY = 8
     """Of 64-bit integers."""
     FLOAT_CONVERT = 9
+    COUNTER = 10
+    """On constants and the counters of loops alone. Traces hold it only as part of an address."""
 
 
 class LoopFlag(IntFlag):

@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from tilewright.hardware.aie.timing.trace import Arithmetic
+from tilewright.sim.adf.instrument.counters import counter_lines
 
 _MOST_IN_A_MARK = 0xFFF
 _FILE = re.compile(r'\s*\.file\s+(?P<number>\d+)\s+(?:"(?P<folder>[^"]*)"\s+)?"(?P<name>[^"]*)"')
@@ -35,6 +36,7 @@ _KINDS = {
     Arithmetic.FLOAT_CONVERT: r"v?rounds[sd]\s|v?cvtt?s[isd]2s[isd]|(?:fcvt\w*|[su]cvtf|frint\w)\s+[sdwx]",
     Arithmetic.FLOAT_FUNCTION: rf"v?sqrts[sd]\s|fsqrt\s+[sd]|(?:callq?|bl)\s+_?(?!sqrt){_FUNCTIONS}\b",
 }
+_INTEGER_KINDS = {Arithmetic.INTEGER, Arithmetic.MULTIPLY, Arithmetic.WIDE_MULTIPLY, Arithmetic.DIVIDE}
 _OPERATION = re.compile(
     r"\s*(?:" + "|".join(f"(?P<{kind.name}>{each})" for kind, each in _KINDS.items()) + ")"
 )
@@ -46,28 +48,25 @@ def mark_arithmetic(assembly: str, simulator: str) -> str:
     """What stems from a file under `simulator` is the host's work, and does not count."""
     lines = assembly.split("\n")
     is_arm = not re.search(r"%r[sb]p", assembly)
-    own_files: set[str] = set()
+    own = list(_are_own(lines, simulator))
+    on_counters = set() if is_arm else counter_lines(lines, own)
     labels: set[str] = set()
     marks: dict[int, Counter[Arithmetic]] = {}
     waiting: Counter[Arithmetic] = Counter()
-    is_own, hook = False, None
+    hook = None
     quotients = set(_divisions_by_constants(lines))
     for number, line in enumerate(lines):
         if line.startswith("\t."):
-            if line.startswith("\t.loc"):
-                is_own = line.split(maxsplit=2)[1] in own_files
-            elif file := _FILE.match(line):
-                path = file["name"] if file["name"].startswith("/") else f"{file['folder']}/{file['name']}"
-                own_files |= set() if path.startswith(simulator) else {file["number"]}
-            elif line.startswith("\t.cfi_startproc"):
+            if line.startswith("\t.cfi_startproc"):
                 waiting, hook = Counter(), None
         elif not line.startswith("\t"):
             labels.add(line.partition(":")[0])
         elif _HOOK.match(line):
             hook = number
             marks[hook], waiting = waiting, Counter()
-        elif is_own and (operation := _OPERATION.match(line)):
-            waiting[Arithmetic.MULTIPLY if number in quotients else Arithmetic[str(operation.lastgroup)]] += 1
+        elif own[number] and (operation := _OPERATION.match(line)):
+            kind = Arithmetic.MULTIPLY if number in quotients else Arithmetic[str(operation.lastgroup)]
+            waiting[Arithmetic.COUNTER if number in on_counters and kind in _INTEGER_KINDS else kind] += 1
         elif waiting and hook and (jump := _JUMP.match(line)) and jump["to"] in labels:
             # The code that follows a jump back is not where this leads.
             marks[hook], waiting = marks[hook] + waiting, Counter()
@@ -76,6 +75,19 @@ def mark_arithmetic(assembly: str, simulator: str) -> str:
             mark = kind << 12 | min(count, _MOST_IN_A_MARK)
             lines[number] += f"\n\tmovz xzr, #{mark}" if is_arm else f"\n\tnopl {0x7E1E << 16 | mark}(%rax)"
     return "\n".join(lines)
+
+
+def _are_own(lines: list[str], simulator: str) -> Iterator[bool]:
+    """For each line, whether it stems from the kernel's source."""
+    own_files: set[str] = set()
+    is_own = False
+    for line in lines:
+        if line.startswith("\t.loc"):
+            is_own = line.split(maxsplit=2)[1] in own_files
+        elif line.startswith("\t.file") and (file := _FILE.match(line)):
+            path = file["name"] if file["name"].startswith("/") else f"{file['folder']}/{file['name']}"
+            own_files |= set() if path.startswith(simulator) else {file["number"]}
+        yield is_own
 
 
 def _divisions_by_constants(lines: list[str]) -> Iterator[int]:

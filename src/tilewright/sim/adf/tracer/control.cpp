@@ -38,7 +38,8 @@ Tracer* tracer_at(const void* site) {
 
 // Operations that no store or vector has taken up work on a running result, unless they only count passes.
 void end_stretch(Tracer& t, bool is_pass) {
-    if (is_pass && t.noted[integer_kind]) --t.noted[integer_kind];
+    unsigned& step = t.noted[t.noted[counter_kind] ? counter_kind : integer_kind];
+    if (is_pass && step) --step;
     if (t.holds_data || (is_pass && t.parts_of.size() == t.pass_start)) {
         t.scalar_operand();
     } else {
@@ -70,7 +71,7 @@ Index Tracer::scalar_operand() {
     // Unless it works on data, a wide product is only the host's way to an address or to a quotient.
     if (!holds_data) noted[multiply_kind] += std::exchange(noted[wide_multiply_kind], 0);
     const uint64 site = next_site;
-    for (unsigned kind = 0; kind < arithmetic_kinds; ++kind) {
+    for (unsigned kind = 0; kind < counter_kind; ++kind) {
         // A multiply takes two cycles.
         const unsigned count = kind == integer_kind    ? noted[kind] + 2 * noted[multiply_kind]
                                : kind == multiply_kind ? 0
@@ -89,8 +90,9 @@ Index Tracer::scalar_operand() {
 
 void Tracer::emit_addressing() {
     if (!has_noted) return;
-    const unsigned count = noted[integer_kind] + noted[multiply_kind] + noted[wide_multiply_kind];
-    noted[integer_kind] = noted[multiply_kind] = noted[wide_multiply_kind] = 0;
+    unsigned count = 0;
+    for (unsigned kind : {integer_kind, multiply_kind, wide_multiply_kind, counter_kind})
+        count += std::exchange(noted[kind], 0);
     scalar_operand();
     if (!count) return;
     const uint64 site = std::exchange(next_site, next_site + 0xe000);

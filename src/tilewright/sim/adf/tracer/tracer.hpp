@@ -49,8 +49,9 @@ class Inputs {
 
 inline constexpr Place elsewhere{-1, 0};
 
-// In the order of `Arithmetic` in hardware/aie/timing/trace.py. All but the first two are library routines.
-inline constexpr unsigned integer_kind = 0, multiply_kind = 1, wide_multiply_kind = 8, arithmetic_kinds = 10;
+// In the order of `Arithmetic` in hardware/aie/timing/trace.py. Those not named are library routines.
+inline constexpr unsigned integer_kind = 0, multiply_kind = 1, wide_multiply_kind = 8, counter_kind = 10;
+inline constexpr unsigned arithmetic_kinds = 11;
 
 struct Tracer {
     explicit Tracer(unsigned kernel) : kernel(kernel) {}
