@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tilewright.errors import Refusal
 from tilewright.hardware.aie.devices import DEVICES, VEK280, Device
-from tilewright.sim.adf.instrument import VendorOptions
+from tilewright.sim.adf.instrument import VendorOptions, given_fold_limit
 
 _SOURCES = (".cpp", ".cc", ".cxx")
 _HEADERS = (".h", ".hpp", ".hh", ".inc")
@@ -108,7 +108,8 @@ class ProjectFolder:
 
     def vendor_options(self) -> VendorOptions:
         without_outer = any(re.search(r"pnll=\W*off", text) for text in self._build_texts())
-        return VendorOptions(self.setting("xlopt", 1) > 0, not without_outer)
+        limit = given_fold_limit("\n".join(self._build_texts()))
+        return VendorOptions(self.setting("xlopt", 1) > 0, not without_outer, limit)
 
     @property
     def _build_files(self) -> list[Path]:

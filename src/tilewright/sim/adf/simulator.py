@@ -18,6 +18,7 @@ from tilewright.hardware.aie.names import named_as
 from tilewright.hardware.aie.netlist import Endpoint, Netlist, Node
 from tilewright.sim.adf.build import Settings, host_cores
 from tilewright.sim.adf.faults import read_description, read_fault
+from tilewright.sim.adf.instrument import VendorOptions, given_fold_limit
 from tilewright.sim.adf.library import build_library
 from tilewright.sim.adf.own_tiles import located_netlist
 from tilewright.sim.adf.toolchain import Compiler, find_compiler
@@ -59,7 +60,8 @@ class Simulator:
         sanitize = _sanitizers_loaded() if sanitize is None else sanitize
         if sanitize and not _sanitizers_loaded():
             raise Refusal("sanitized firmware needs a process started with sanitizer_environment()")
-        settings = Settings(find_compiler(), device, checked, sanitize, portable)
+        vendor = VendorOptions(fold_limit=given_fold_limit(str(files.get("aie.cfg", ""))))
+        settings = Settings(find_compiler(), device, checked, sanitize, portable, vendor)
         self._library = _load(build_library(files, graph, units, exports, settings))
         self._checked = checked
         self._threads = threads or host_cores()

@@ -136,7 +136,7 @@ def timed(tmp_path_factory):
         (reply,) = program.run([Request(list(KERNELS).index(name), n=n)], trace=path)
         assert isinstance(reply, bytes), reply
         (trace,) = read_traces(path.read_bytes()).distinct
-        selected = select(trace.instructions(), CONSTANTS)
+        selected = select(trace.instructions(), VEK280, CONSTANTS)
         return schedule(selected, VEK280, bank_of, CONSTANTS), selected, trace
 
     return timed

@@ -62,6 +62,8 @@ BRANCH = 6
 """A jump and its five delay slots."""
 PIPELINE_DEPTH = 24
 """About a load, a multiply, an SRS, a move and a store, end to end."""
+FOLD_LIMIT = 64
+"""The vendor's compiler does not pipeline a loop whose pass takes longer by itself (UG1079)."""
 CORE_STREAM_FIFO_BYTES = 64
 DMA_ACCESS_BYTES = 16
 """A tile's DMA takes a bank for one cycle to move this much."""

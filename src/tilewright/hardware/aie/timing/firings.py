@@ -8,8 +8,8 @@ from tilewright.hardware.aie.netlist import Kernel, Netlist
 from tilewright.hardware.aie.timing.accuracy import Kind, kind_of
 from tilewright.hardware.aie.timing.constants import DMA_ACCESS_BYTES, Constants
 from tilewright.hardware.aie.timing.layout import Banks, Layout
-from tilewright.hardware.aie.timing.scheduler import Event, Schedule, schedule
-from tilewright.hardware.aie.timing.selection import Program, select
+from tilewright.hardware.aie.timing.scheduler import Event, Program, Schedule, schedule
+from tilewright.hardware.aie.timing.selection import select
 from tilewright.hardware.aie.timing.trace import Traces
 
 
@@ -36,7 +36,7 @@ def schedule_firings(
     def schedule_of(kernel: Kernel, firing: int, trace: int) -> Schedule:
         banks, traffic = layout.banks(kernel, firing)
         if trace not in programs:
-            programs[trace] = select(traces.distinct[trace].instructions(), constants)
+            programs[trace] = select(traces.distinct[trace].instructions(), device, constants)
         if (trace, banks) not in quiet:
             quiet[trace, banks] = schedule(programs[trace], device, banks.at, constants)
         if (trace, banks, traffic) not in disturbed:

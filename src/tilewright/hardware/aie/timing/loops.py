@@ -1,12 +1,13 @@
 """What the vendor's compiler makes of a firing's loops: which it unrolls, and how far it pipelines them."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
+from math import inf
 
 from tilewright.counting import ceil_div
-from tilewright.hardware.aie.timing.constants import PIPELINE_DEPTH, Constants
+from tilewright.hardware.aie.timing.constants import FOLD_LIMIT, Constants
 from tilewright.hardware.aie.timing.nest import Body, Loop, inside
 from tilewright.hardware.aie.timing.redundancy import without_repeats
 from tilewright.hardware.aie.timing.slots import least_interval
@@ -38,10 +39,14 @@ class Code:
     """The instructions in the program, with the copies that unrolling and pipelining make."""
 
 
-def arrange_loops(executed: list[Instruction], constants: Constants) -> Code:
+Length = Callable[[list[Instruction]], float]
+"""The cycles that these instructions take by themselves."""
+
+
+def arrange_loops(executed: list[Instruction], constants: Constants, length: Length) -> Code:
     body = _nested(executed, constants)
     body = without_repeats(body, executed)
-    arranger = _Arranger()
+    arranger = _Arranger(length)
     _note_steps(body, arranger.steps)
     arranger.add(body, 0, 1)
     return Code(arranger.instructions, round(sum(arranger.copies.values())))
@@ -59,7 +64,8 @@ def _nested(executed: list[Instruction], constants: Constants) -> Body:
             body.append(instruction)
         elif op is Op.LOOP:
             fields = instruction.offset
-            loops.append(Loop(instruction.site, fields >> 14, fields >> 6 & 0xFF, fields & 0x3F))
+            limit = instruction.parts or FOLD_LIMIT
+            loops.append(Loop(instruction.site, fields >> 14, fields >> 6 & 0xFF, fields & 0x3F, limit))
             bodies.append(body := [])
         elif op is Op.PASS_END:
             loops[-1].is_counted &= bool(instruction.offset)
@@ -70,6 +76,9 @@ def _nested(executed: list[Instruction], constants: Constants) -> Body:
             body = bodies[-1]
             is_in_unrolled = bool(loops) and loops[-1].copies >= ALL_PASSES
             loop.is_counted |= is_in_unrolled
+            loop.height += max((x.height for one in loop.passes for x in one if type(x) is Loop), default=0)
+            if loops and loops[-1].fold_limit < inf and _stands_for_overlap(loop, constants):
+                loops[-1].fold_limit = inf
             body += _unrolled(loop, constants, sites)
             body += after
     return body
@@ -92,7 +101,6 @@ def _unrolled(loop: Loop, constants: Constants, sites: dict[tuple[int, int], int
         return [Instruction(Op.BRANCH, site=loop.site)]
     if all(type(each) is Instruction and each.op is Op.ADDRESS for body in passes for each in body):
         return []
-    loop.height = 1 + max((each.height for body in passes for each in body if type(each) is Loop), default=0)
     copies = len(passes) if _unrolls_unasked(loop, constants) else min(loop.copies, len(passes))
     if loop.copies >= ALL_PASSES:
         copies = len(passes)
@@ -124,6 +132,15 @@ def _unrolls_unasked(loop: Loop, constants: Constants) -> bool:
     return ops.total() - ops[Op.ADDRESS] <= constants.unrolled
 
 
+def _stands_for_overlap(loop: Loop, constants: Constants) -> bool:
+    """The vendor's compiler may keep a small inner loop, and hide its ends in the loop around it.
+
+    That takes the same time as unrolling, but the loop around it is then no innermost one.
+    """
+    is_allowed = bool(loop.flags & LoopFlag.OVERLAPS_INNER)
+    return is_allowed and len(loop.passes) > 1 and _unrolls_unasked(loop, constants)
+
+
 def _rename(body: Body, copy: int, sites: dict[tuple[int, int], int]) -> None:
     """Each copy of an instruction is an instruction of the program in its own right."""
     for each in body:
@@ -133,7 +150,9 @@ def _rename(body: Body, copy: int, sites: dict[tuple[int, int], int]) -> None:
 
 
 class _Arranger:
-    def __init__(self) -> None:
+    def __init__(self, length: Length) -> None:
+        self.length = length
+        self.lengths: dict[int, float] = {}
         self.instructions: list[Instruction] = []
         self.copies: dict[int, float] = {}
         self.steps: dict[int, dict[int, set[int]]] = {}
@@ -156,9 +175,14 @@ class _Arranger:
         jumps = branches or not loop.flags & LoopFlag.HAS_COUNTER or (loop.height > 1 and overlap == 1)
         interval, copies = 0, min(overlap, 2)
         if loop.height == 1 and overlap > 1:
-            interval = least_interval(inside(loop.passes[-1:]))
-            # Every stage but one is repeated before the loop and after it.
-            copies = min(overlap, 1 + ceil_div(PIPELINE_DEPTH // 2, interval))
+            if loop.site not in self.lengths:
+                self.lengths[loop.site] = self.length(list(inside([loop.passes[len(loop.passes) // 2]])))
+            if (length := self.lengths[loop.site]) > loop.fold_limit:
+                overlap = copies = 1
+            else:
+                interval = least_interval(inside(loop.passes[-1:]))
+                # Every stage but one is repeated before the loop and after it.
+                copies = min(overlap, ceil_div(round(length), interval))
         self.instructions.append(Instruction(Op.LOOP, offset=overlap))
         for body in loop.passes:
             self.add(body, interval, copies)

@@ -17,6 +17,8 @@ class Loop:
     """Of its body, as a directive asks for."""
     least_passes: int
     flags: int
+    fold_limit: float
+    """The most cycles that a pass may take by itself, if the loop is to be pipelined."""
     is_counted: bool = True
     passes: list[Body] = field(default_factory=list)
     height: int = 1

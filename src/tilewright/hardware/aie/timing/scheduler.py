@@ -14,7 +14,6 @@ from itertools import accumulate
 from tilewright.counting import ceil_div
 from tilewright.hardware.aie.devices import Device
 from tilewright.hardware.aie.timing.constants import BRANCH, PIPELINE_DEPTH, Constants
-from tilewright.hardware.aie.timing.selection import Program
 from tilewright.hardware.aie.timing.slots import UNITS, Slot
 from tilewright.hardware.aie.timing.trace import ELSEWHERE, PART_BYTES, Arithmetic, File, Instruction, Op
 
@@ -29,6 +28,12 @@ _FENCES = {Op.BARRIER, Op.ACQUIRE, Op.RELEASE}
 _STORES = {Op.STORE, Op.NARROW_STORE}
 _COPIED = {Op.MOVE, Op.SHIFT, Op.COPY}
 _ROUNDING = {Op.SRS, Op.CONVERT, Op.UPS, Op.PACK}
+
+
+@dataclass(frozen=True)
+class Program:
+    instructions: list[Instruction]
+    size_bytes: int
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,10 +1,13 @@
 """What a compiler does to a firing's instructions before it schedules them."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import replace
+from functools import partial
 
+from tilewright.hardware.aie.devices import Device
 from tilewright.hardware.aie.timing.constants import Constants
 from tilewright.hardware.aie.timing.loops import arrange_loops
+from tilewright.hardware.aie.timing.scheduler import Program, schedule
 from tilewright.hardware.aie.timing.trace import File, Instruction, Op
 
 _CONVERSIONS = {Op.UPS, Op.SRS, Op.CONVERT, Op.PACK, Op.UNPACK}
@@ -25,21 +28,25 @@ _RUNTIME_BYTES = 1250
 """The tile's start-up code and main loop."""
 
 
-@dataclass(frozen=True)
-class Program:
-    instructions: list[Instruction]
-    size_bytes: int
-
-
-def select(executed: list[Instruction], constants: Constants) -> Program:
+def select(executed: list[Instruction], device: Device, constants: Constants) -> Program:
     fused = _without_dead(_fused(_without_dead(_without_invariants(_without_idle_modes(executed)))))
-    code = arrange_loops(fused, constants)
+    code = arrange_loops(fused, constants, partial(_cycles_alone, device, constants))
     return Program(_on_demand(code.instructions), _INSTRUCTION_BYTES * code.size)
 
 
 def program_bytes(kernel_sizes: list[int]) -> int:
     """Of a tile that runs these kernels."""
     return _RUNTIME_BYTES + sum(kernel_sizes)
+
+
+def _cycles_alone(device: Device, constants: Constants, body: list[Instruction]) -> float:
+    """Of one pass of a loop, with each buffer in a bank of its own."""
+    copies: dict[Instruction, Instruction] = {}
+    for each in body:
+        if each.op is not Op.ADDRESS:
+            copies[each] = replace(each, inputs=tuple(copies[old] for old in each.inputs if old in copies))
+    program = Program(_on_demand(list(copies.values())), 0)
+    return schedule(program, device, lambda port, _: port, constants).cycles
 
 
 def _without_idle_modes(instructions: list[Instruction]) -> list[Instruction]:

@@ -103,7 +103,7 @@ class Instruction:
     inputs: tuple["Instruction", ...] = ()
     file: File = File.NONE
     parts: int = 0
-    """How much of `file` its result takes."""
+    """How much of `file` its result takes. For a loop, the project's own limit on pipelining, if any."""
     site: int = 0
     """Which instruction of the program this is an execution of, numbered in order of first execution."""
     port: int = ELSEWHERE

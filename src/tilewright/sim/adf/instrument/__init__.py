@@ -5,10 +5,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from tilewright.sim.adf.instrument.arithmetic import mark_arithmetic
-from tilewright.sim.adf.instrument.loops import VendorOptions, mark_loops
+from tilewright.sim.adf.instrument.loops import VendorOptions, given_fold_limit, mark_loops
 from tilewright.sim.adf.toolchain import Compiler
 
-__all__ = ["VendorOptions", "compile_traced"]
+__all__ = ["VendorOptions", "compile_traced", "given_fold_limit"]
 
 _SIMULATOR = str(Path(__file__).parent.parent / "include")
 

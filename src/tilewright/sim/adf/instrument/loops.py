@@ -29,6 +29,7 @@ _UNROLL = re.compile(
     r"\s*#\s*pragma\s+(?:(?:GCC\s+)?unroll\b(?P<copies>.*)|(?P<never>nounroll)|clang\s+loop\b(?P<clauses>.*))"
 )
 _COUNTER = re.compile(r"\s*(?P<type>[\w:\s]*?)\b(?P<name>\w+)\s*=(?P<start>[^,]*)")
+_FOLD_LIMIT = re.compile(r"""mist2\.(?:maxfoldk=["']?|xargs=["']?-k ?)(\d+)""")
 _INTEGER = re.compile(r"\b(?:u?int\d*(?:_t)?|unsigned|long|short|size_t)\b")
 
 
@@ -40,10 +41,17 @@ class VendorOptions:
     """From `xlopt=1` on, it adds the directive for pipelining by itself."""
     pipelines_outer_loops: bool = True
     """Unless its scheduler is given `pnll=off`."""
+    fold_limit: int = 0
+    """The scheduler's `maxfoldk`, if it is given."""
 
     def on(self, device: Device) -> "VendorOptions":
         """For AIE-MLv2 it lowers `xlopt=1` to 0 (UG1076 2026.1, "Optimization Options")."""
         return self if device.arch == 20 else replace(self, pipelines_unasked=False)
+
+
+def given_fold_limit(settings: str) -> int:
+    """The largest that a Makefile or a configuration gives to any kernel, or else zero."""
+    return max(map(int, _FOLD_LIMIT.findall(settings)), default=0)
 
 
 @dataclass
@@ -136,7 +144,8 @@ def _loop_head(directives: _Directives, has_counter: bool, options: VendorOption
         | LoopFlag.HAS_COUNTER * has_counter
         | LoopFlag.PROTECTED * directives.protected
     )
-    arguments = f"unsigned({directives.copies}), unsigned({directives.least_passes}), {int(flags)}"
+    word = min(options.fold_limit, 0xFFFF) << 16 | int(flags)
+    arguments = f"unsigned({directives.copies}), unsigned({directives.least_passes}), {word}u"
     return f"if (twsim::Loop tw_loop{{{arguments}}}; false) {{}} else "
 
 

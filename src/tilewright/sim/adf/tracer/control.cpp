@@ -48,10 +48,10 @@ void end_stretch(Tracer& t, bool is_pass) {
     t.holds_data = false;
 }
 
-void emit_marker(Tracer& t, Op op, unsigned fields) {
+void emit_marker(Tracer& t, Op op, unsigned fields, unsigned fold_limit = 0) {
     // Its site must not depend on how many operations came before it.
     t.next_site |= 0xffff;
-    t.emit(op, {}, File::none, 0, counted(fields));
+    t.emit(op, {}, File::none, fold_limit, counted(fields));
     t.pass_start = t.parts_of.size();
     t.repeated_site = 0;
 }
@@ -105,7 +105,8 @@ void trace_loop(unsigned copies, unsigned least_passes, unsigned flags) noexcept
     Tracer* t = tracer_at(__builtin_return_address(0));
     if (!t) return;
     end_stretch(*t, false);
-    emit_marker(*t, Op::loop, least(copies, 0x3ffu) << 14 | least(least_passes, 0xffu) << 6 | flags);
+    const unsigned fields = least(copies, 0x3ffu) << 14 | least(least_passes, 0xffu) << 6 | (flags & 0x3f);
+    emit_marker(*t, Op::loop, fields, flags >> 16);
 }
 
 void trace_pass_end(bool is_counted) noexcept {
