@@ -57,7 +57,7 @@ class Op(IntEnum):
 
 
 class Arithmetic(IntEnum):
-    """Scalar operations. The core has instructions for the first two and the last, and routines for the rest."""
+    """Scalar operations. Division, wide products and all work on floats are routines of a library."""
 
     INTEGER = 0
     MULTIPLY = 1
@@ -72,6 +72,8 @@ class Arithmetic(IntEnum):
     FLOAT_CONVERT = 9
     COUNTER = 10
     """On constants and the counters of loops alone. Traces hold it only as part of an address."""
+    BRANCH = 11
+    """A jump that depends on data. Traces hold it as an instruction."""
 
 
 class LoopFlag(IntFlag):

@@ -26,6 +26,7 @@ _KINDS = {
     r"(?:add|sub|and|or|xor|shl|sal|shr|sar|neg|not|inc|dec|lea|ro[lr]|andn)"
     r"x?[lwb]\s|cmov\w+\s.*%(?:e\w+|r\d+d)|set\w+\s"
     r"|(?:adds?|subs?|ands?|orr|eor|bic|ls[lr]|asr|neg|mvn|cs\w+|[su]bf\w+)\s+w",
+    Arithmetic.BRANCH: r"j(?!mp)\w+\s",
     Arithmetic.MULTIPLY: r"i?mul[lw]\s|(?:mul|madd|msub)\s+w|[su]mull\s+x",
     Arithmetic.WIDE_MULTIPLY: r"imulq\s|(?:mul|madd|msub)\s+x",
     Arithmetic.DIVIDE: r"i?div[lqwb]\s|[su]div\s",
@@ -36,7 +37,6 @@ _KINDS = {
     Arithmetic.FLOAT_CONVERT: r"v?rounds[sd]\s|v?cvtt?s[isd]2s[isd]|(?:fcvt\w*|[su]cvtf|frint\w)\s+[sdwx]",
     Arithmetic.FLOAT_FUNCTION: rf"v?sqrts[sd]\s|fsqrt\s+[sd]|(?:callq?|bl)\s+_?(?!sqrt){_FUNCTIONS}\b",
 }
-_INTEGER_KINDS = {Arithmetic.INTEGER, Arithmetic.MULTIPLY, Arithmetic.WIDE_MULTIPLY, Arithmetic.DIVIDE}
 _OPERATION = re.compile(
     r"\s*(?:" + "|".join(f"(?P<{kind.name}>{each})" for kind, each in _KINDS.items()) + ")"
 )
@@ -64,12 +64,18 @@ def mark_arithmetic(assembly: str, simulator: str) -> str:
         elif _HOOK.match(line):
             hook = number
             marks[hook], waiting = waiting, Counter()
-        elif own[number] and (operation := _OPERATION.match(line)):
-            kind = Arithmetic.MULTIPLY if number in quotients else Arithmetic[str(operation.lastgroup)]
-            waiting[Arithmetic.COUNTER if number in on_counters and kind in _INTEGER_KINDS else kind] += 1
-        elif waiting and hook and (jump := _JUMP.match(line)) and jump["to"] in labels:
-            # The code that follows a jump back is not where this leads.
-            marks[hook], waiting = marks[hook] + waiting, Counter()
+        else:
+            if own[number] and (operation := _OPERATION.match(line)):
+                kind = Arithmetic.MULTIPLY if number in quotients else Arithmetic[str(operation.lastgroup)]
+                is_known = number in on_counters and "FLOAT" not in kind.name
+                if kind is not Arithmetic.BRANCH:
+                    waiting[Arithmetic.COUNTER if is_known else kind] += 1
+                elif hook and not is_known:
+                    # The next call lies in only one of its arms.
+                    marks[hook][kind] += 1
+            if waiting and hook and (jump := _JUMP.match(line)) and jump["to"] in labels:
+                # The code that follows a jump back is not where this leads.
+                marks[hook], waiting = marks[hook] + waiting, Counter()
     for number, counts in marks.items():
         for kind, count in counts.items():
             mark = kind << 12 | min(count, _MOST_IN_A_MARK)

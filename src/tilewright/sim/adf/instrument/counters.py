@@ -41,20 +41,27 @@ def counter_lines(lines: Sequence[str], own: Sequence[bool]) -> set[int]:
 
 def _in_function(lines: Sequence[str], own: Sequence[bool], numbers: range) -> Iterator[int]:
     steps: list[tuple[int, _Flow | str]] = []
-    # A variable whose address is taken may change in any call.
-    exposed = {line.split()[1].rstrip(",") for line in lines[numbers.start : numbers.stop] if "\tlea" in line}
     for number in numbers:
         line = lines[number]
         if line.startswith((".L", "L")):
             steps.append((number, line.partition(":")[0]))
         elif line.startswith("\t") and not line.startswith(("\t.", "\t#")):
             steps.append((number, _flow(line)))
+    exposed = _exposed("\n".join(lines[numbers.start : numbers.stop]))
     at_labels: dict[str, set[str]] = {}
     while True:
         before = {label: len(known) for label, known in at_labels.items()}
         found = list(_followed(steps, exposed, at_labels))
         if before == {label: len(known) for label, known in at_labels.items()}:
             return (number for number in found if own[number])
+
+
+def _exposed(function: str) -> set[str]:
+    """What looks like a slot, but may change unseen: its address is taken, or %rbp is no frame pointer."""
+    exposed = set(re.findall(rf"\tlea\w\s+({_SLOT.pattern})", function))
+    if not re.search(r"movq\s+%rsp, %rbp", function):
+        exposed.update(re.findall(r"-?\d*\(%rbp\)", function))
+    return exposed
 
 
 def _followed(
@@ -83,7 +90,8 @@ def _flow(line: str) -> _Flow:
     name, _, rest = line.partition("#")[0].strip().replace("\t", " ").partition(" ")
     operands = [each.strip() for each in _OPERAND.findall(rest)]
     if name.startswith(("j", "ret")):
-        return _Flow(target=rest.strip(), falls_through=not name.startswith(("jmp", "ret")))
+        is_conditional = not name.startswith(("jmp", "ret"))
+        return _Flow(frozenset([_FLAGS]), target=rest.strip(), falls_through=is_conditional)
     if name.startswith(("call", "rep")):
         return _Flow(frozenset([_DATA]), _CLOBBERED)
     if name in ("cltd", "cqto"):

@@ -1,6 +1,8 @@
 // Records what steers a kernel: its loops, its control registers, and its scalar arithmetic.
 #include <string.h>
 
+#include <algorithm>
+
 #include "tracer.hpp"
 
 namespace twsim {
@@ -83,9 +85,19 @@ Index Tracer::scalar_operand() {
                             : emit(Op::routine, {latest_scalar}, File::none, 0, counted(kind << 16 | count));
     }
     next_site = site;
-    noted = {};
+    std::fill_n(noted.begin(), branch_kind, 0);
     has_noted = false;
     return latest_scalar;
+}
+
+// Inside a loop the compiler selects between values, or moves the test out, unless the passes take different
+// paths. Those are told from the passes themselves.
+void Tracer::emit_branches() {
+    const unsigned count = std::exchange(noted[branch_kind], 0);
+    if (loop_depth) return;
+    const uint64 site = std::exchange(next_site, next_site + 0xd000);
+    for (unsigned n = 0; n < count; ++n) emit(Op::branch, {});
+    next_site = site;
 }
 
 void Tracer::emit_addressing() {
@@ -107,6 +119,7 @@ void trace_loop(unsigned copies, unsigned least_passes, unsigned flags) noexcept
     end_stretch(*t, false);
     const unsigned fields = least(copies, 0x3ffu) << 14 | least(least_passes, 0xffu) << 6 | (flags & 0x3f);
     emit_marker(*t, Op::loop, fields, flags >> 16);
+    ++t->loop_depth;
 }
 
 void trace_pass_end(bool is_counted) noexcept {
@@ -117,12 +130,18 @@ void trace_pass_end(bool is_counted) noexcept {
 }
 
 void trace_loop_end() noexcept {
-    if (Tracer* t = tracer_at(__builtin_return_address(0))) emit_marker(*t, Op::loop_end, 0);
+    Tracer* t = tracer_at(__builtin_return_address(0));
+    if (!t) return;
+    emit_marker(*t, Op::loop_end, 0);
+    --t->loop_depth;
 }
 
 void trace_repeat() noexcept {
     Tracer* t = tracer_at(__builtin_return_address(0));
-    if (!t || std::exchange(t->repeated_site, t->next_site) != t->next_site) return;
+    if (!t) return;
+    // The jump that follows is the loop's own.
+    t->noted[branch_kind] = 0;
+    if (std::exchange(t->repeated_site, t->next_site) != t->next_site) return;
     t->scalar_operand();
     t->emit(Op::branch, {});
 }

@@ -82,7 +82,7 @@ void begin_firing() {
     tracer->is_firing = true;
     tracer->stack_top = static_cast<const char*>(__builtin_frame_address(0));
     tracer->calls.clear();
-    tracer->latest_scalar = 0;
+    tracer->latest_scalar = tracer->loop_depth = 0;
     tracer->noted = {};
     tracer->has_noted = tracer->holds_data = false;
     ++tracer->firing;

@@ -51,7 +51,7 @@ inline constexpr Place elsewhere{-1, 0};
 
 // In the order of `Arithmetic` in hardware/aie/timing/trace.py. Those not named are library routines.
 inline constexpr unsigned integer_kind = 0, multiply_kind = 1, wide_multiply_kind = 8, counter_kind = 10;
-inline constexpr unsigned arithmetic_kinds = 11;
+inline constexpr unsigned branch_kind = 11, arithmetic_kinds = 12;
 
 struct Tracer {
     explicit Tracer(unsigned kernel) : kernel(kernel) {}
@@ -70,6 +70,7 @@ struct Tracer {
     // Starts an API call that was made from this address.
     void at(const void* address) {
         next_site = mix(context(), uint64(address)) << 16;
+        if (noted[branch_kind]) emit_branches();
         note_arithmetic(address);
     }
 
@@ -77,6 +78,8 @@ struct Tracer {
     void note_arithmetic(const void* return_address);
     // Emits the operations noted so far, and gives the scalar that they end in.
     Index scalar_operand();
+    // Emits the branches on data that followed the call before.
+    void emit_branches();
     // The same before an access to memory. Unless they work on data, they only compute its address.
     void emit_addressing();
     void took_scalar(Index scalar) {
@@ -143,6 +146,7 @@ struct Tracer {
     bool holds_data = false;
     size_t pass_start = 0;
     uint64 repeated_site = 0;
+    unsigned loop_depth = 0;
 
     // What each scalar load last read. Reading that again is invariant, and the compiler moves it out of its
     // loop.
