@@ -99,10 +99,11 @@ template <class T, unsigned N>
 TW_INLINE vector<T, N> transpose(const vector<T, N>& v, unsigned rows, unsigned columns) {
     static_assert(N * host::bits_of<T> <= host::register_pair_bits, "transpose takes at most 1024 bits");
     vector<T, N> result(host::transposed(v.lanes, rows, columns));
-    // One shuffle transposes a register; across registers each needs a second.
+    // One shuffle gives a register of the result. Of two registers, some narrow shapes need a second.
     constexpr unsigned registers = host::steps(result.bits());
-    host::trace<host::Op::move, registers, (registers > 1 ? 2 : 1), host::Share::whole>(result.origin,
-                                                                                        v.origin);
+    host::trace<host::Op::move, registers, 1, host::Share::whole>(result.origin, v.origin);
+    if (registers > 1 && (host::bits_of<T> < 16 || (host::bits_of<T> == 16 && rows == 8 && !host::is_v2)))
+        host::trace<host::Op::move, registers>(result.origin, result.origin);
     return result;
 }
 
