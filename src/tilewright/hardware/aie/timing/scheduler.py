@@ -28,6 +28,7 @@ _FENCES = {Op.BARRIER, Op.ACQUIRE, Op.RELEASE}
 _STORES = {Op.STORE, Op.NARROW_STORE}
 _COPIED = {Op.MOVE, Op.SHIFT, Op.COPY}
 _ROUNDING = {Op.SRS, Op.CONVERT, Op.UPS, Op.PACK}
+_DISPLACING = {Op.MAC, Op.MAC_FLOAT, Op.EXTRACT, *_BYPASSED, *_ROUNDING}
 
 
 @dataclass(frozen=True)
@@ -135,6 +136,7 @@ class _Core:
         # For each loop that is running, when each of its passes ended.
         self.pass_ends: list[list[int]] = []
         self.latest_at_site: dict[int, tuple[Instruction, int | None]] = {}
+        self.taken_in_pass: set[tuple[Slot, int]] = set()
         self.pauses: list[tuple[int, float]] = []
         self.routine_cycles = 0.0
 
@@ -171,7 +173,10 @@ class _Core:
             if wanted > 0:
                 cycle = max(cycle, self._make_room(file, wanted, instruction) - latency + 1)
 
-            cycle = self._issue(instruction, slot, cycle)
+            if instruction.interval and op in _DISPLACING:
+                cycle = self._issue_before_earlier_passes(slot, cycle)
+            else:
+                cycle = self._issue(instruction, slot, cycle)
             if op in _COPIED:
                 latency = self._latency_with_copies(instruction, cycle, latency)
             self._retire(instruction, cycle, latency, dying, wanted)
@@ -185,6 +190,7 @@ class _Core:
     def _steer(self, instruction: Instruction) -> None:
         op, constants = instruction.op, self.constants
         if op is Op.PASS_END:
+            self.taken_in_pass.clear()
             ends = self.pass_ends[-1]
             ends.append(self.end)
             if len(ends) >= instruction.offset:
@@ -291,6 +297,21 @@ class _Core:
         if op is Op.NARROW_STORE:
             cycle = _take(cycle, bank, self.slots[Slot.LOAD_A])
         return _take(cycle, bank, self.slots[slot])
+
+    def _issue_before_earlier_passes(self, slot: Slot, cycle: int) -> int:
+        """A modulo scheduler leaves gaps in each pass for the passes that follow.
+
+        Here the earlier passes are in place already, so they give way: the slot is paid for in its next free
+        cycle, and the result comes as if only this pass had been in its way.
+        """
+        while (slot, cycle) in self.taken_in_pass:
+            cycle += 1
+        self.taken_in_pass.add((slot, cycle))
+        taken = self.slots[slot]
+        paid = taken.find(0, cycle)
+        taken[paid] = 1
+        self.end = max(self.end, paid + 1)
+        return cycle
 
     def _bank(self, port: int, offset: int) -> bytearray:
         bank = self.bank_of(port, offset)
