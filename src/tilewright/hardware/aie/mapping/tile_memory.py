@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
+from tilewright.counting import ceil_div
 from tilewright.errors import Problems
 from tilewright.hardware.aie.descriptors import port_walk
 from tilewright.hardware.aie.devices import Device
@@ -68,6 +69,7 @@ class TileMemories:
         self.spaces: dict[Tile, Space] = defaultdict(lambda: Space(device.tile_bytes))
         self.problems = Problems()
         self._netlist, self._device, self._tiles, self._spread = netlist, device, tiles, spread
+        self._busy = set(tiles.values())
         dma = device.tile_dma
         self._limits = {
             "DMA input channels": dma.channels,
@@ -163,12 +165,7 @@ class TileMemories:
         )
 
     def _serve(self, request: _Request) -> None:
-        homes = [place.tile for place in request.locations[:1]]
-        homes = homes or [
-            tile
-            for tile in common_memories(request.cores[0], request.cores[-1])
-            if is_core(tile, self._device)
-        ]
+        homes = [place.tile for place in request.locations[:1]] or self._homes(request)
         reasons = []
         for home in homes:
             placed = self._misplaced(request) or self._shortage(request, home) or self._take(request, home)
@@ -183,6 +180,26 @@ class TileMemories:
             return
         others = ", and no neighbour can take it" if len(homes) > 1 else ""
         self.problems.add(f"{request.title} {reasons[0]}{others}", where=self._netlist.label(request.node))
+
+    def _homes(self, request: _Request) -> list[Tile]:
+        """The tiles that could hold it, best first.
+
+        Vitis gives each half of each buffer a bank of its own, and turns to idle neighbours for them: the DSP
+        library's tables list seven banks for a kernel with three buffers and its stack.
+        """
+        reached = common_memories(request.cores[0], request.cores[-1])
+        homes = [tile for tile in reached if is_core(tile, self._device)]
+        if self._spread and request.ports:
+            wanted = request.halves * ceil_div(request.size, self._device.bank_bytes)
+            for tile in homes:
+                if (tile in request.cores or tile not in self._busy) and self._free_banks(tile) >= wanted:
+                    return [tile, *(other for other in homes if other != tile)]
+        return homes
+
+    def _free_banks(self, tile: Tile) -> int:
+        size = self._device.bank_bytes
+        space = self.spaces[tile]
+        return sum(not space.owner_within(bank * size, size) for bank in range(self._device.banks))
 
     def _misplaced(self, request: _Request) -> str | None:
         for place in request.locations:
