@@ -9,7 +9,7 @@ from tilewright.hardware.aie.timing.trace import Arithmetic
 class Constants:
     """The overheads. `python -m benchmarks.aie_calibration` fits some, and measures the model's error."""
 
-    call: float = 24
+    call: float = 22
     """Entering and leaving a kernel's function from the tile's main loop."""
     lock: float = 7
     """A core acquires a lock that is free."""
@@ -17,19 +17,19 @@ class Constants:
     """Setting up the hardware's loop counter, each time that a loop runs."""
     unrolled: float = 128
     """The most instructions that a loop has in all its passes, if the compiler unrolls it unasked."""
-    move_copies: float = 0.6
+    move_copies: float = 0.7
     """The register copies that the compiler adds, on average, for each shuffle or vector operation."""
     shift_copies: float = 0.2
     """The same for each shift of a sliding product, whose result dies at once."""
     padding_copies: float = 1.5
     """The same for each factor of floats, whose register needs a half of zeros."""
-    wide_multiply: float = 120
+    wide_multiply: float = 130
     """The library's routine for multiplying 64-bit integers."""
     division: float = 60
     """Its routine for an integer division."""
     float_operation: float = 70
     """Its routine for adding or multiplying two scalar floats."""
-    float_compare: float = 5
+    float_compare: float = 7
     """Comparing two, which needs only integer operations."""
     transfer: float = 7
     """A stream's delay apart from its switches: the DMA acquires a lock as a core does."""
