@@ -8,8 +8,9 @@ import pytest
 
 from tilewright.hardware.aie.timing.trace import Arithmetic
 from tilewright.sim.adf.build import INCLUDE
-from tilewright.sim.adf.instrument import VendorOptions, compile_traced
+from tilewright.sim.adf.instrument import VendorOptions, compile_traced, given_fold_limit
 from tilewright.sim.adf.instrument.arithmetic import mark_arithmetic
+from tilewright.sim.adf.instrument.counters import counter_lines
 from tilewright.sim.adf.toolchain import find_compiler
 
 LOOPS = r"""
@@ -88,3 +89,30 @@ def test_each_host_gives_the_same_counts(target):
 def test_a_division_by_a_constant_is_no_wide_multiply(code, kind):
     assembly = f'\t.file 1 "/k.cpp"\n\t.loc 1 1\n\tpushq\t%rbp\n\t{code}\n\tcall\t_ZN5twsim9trace_useEv\n'
     assert f"nopl {0x7E1E << 16 | kind << 12 | 1}(" in mark_arithmetic(assembly, "/simulator")
+
+
+@pytest.mark.parametrize(
+    ("code", "is_counter"),
+    [
+        ("xorl %ebx, %ebx; .L1:; HERE; addl $1, %ebx; jne .L1", True),
+        ("movl $2, 8(%rsp); call f; movl 8(%rsp), %ebx; HERE", True),
+        ("HERE", False),
+        ("movl (%rdi), %ebx; HERE", False),
+        ("xorl %ebx, %ebx; .L1:; HERE; addl (%rdi), %ebx; jne .L1", False),
+        ("movl $2, 8(%rsp); leaq 8(%rsp), %rdi; call f; movl 8(%rsp), %ebx; HERE", False),
+        ("movl $2, (%rbp); movq %rdi, %rbp; movl (%rbp), %ebx; HERE", False),
+        ("movl $2, %ecx; call f; movl %ecx, %ebx; HERE", False),
+        ("movl $1, %ebx; movl $2, %ecx; cmpl $0, (%rdi); cmovl %ecx, %ebx; HERE", False),
+    ],
+)
+def test_counters_are_told_from_data(code, is_counter):
+    asked = "\tleal 3(%rbx,%rbx,2), %eax"
+    lines = [each if ":" in each else f"\t{each}" for each in f"{code}; .cfi_endproc".split("; ")]
+    lines[at := lines.index("\tHERE")] = asked
+    assert (at in counter_lines(lines, [True] * len(lines))) is is_counter
+
+
+def test_the_limit_on_pipelining_is_read_in_both_spellings():
+    assert given_fold_limit('Xchess="main:backend.mist2.maxfoldk=128"') == 128
+    assert given_fold_limit('--aie.Xchess=main:backend.mist2.xargs="-k200"') == 200
+    assert given_fold_limit('--aie.Xchess=main:backend.mist2.xargs="+NOdra"') == 0

@@ -81,7 +81,8 @@ def test_latency_adds_every_step_and_the_slowest_sets_the_interval():
         {kernel("a"): work(1000)}, "x>a a>y", constants=constants, workload=Workload(operations=10**6)
     )
     assert result.interval_cycles == 1000 + 20 + 2 * (7 + LOCK_RELEASE)
-    assert result.first_output_cycles == MOVE + result.interval_cycles + 2 * (10 + EDGE)
+    # The stack and two double buffers need five banks, so one buffer lies in a neighbour.
+    assert result.first_output_cycles == MOVE + result.interval_cycles + 2 * (10 + EDGE) + SWITCH_HOP
     assert result.latency_cycles == result.first_output_cycles + MOVE
     assert result.tops == pytest.approx(10**6 / (1036 / 1.25e9) / 1e12)
     assert result.peak_fraction == pytest.approx(result.tops / VEK280.peak_tops())

@@ -31,3 +31,20 @@ def test_a_buffers_traffic_is_divided_by_its_bytes_in_each_bank():
     )
     banks, traffic = Layout(netlist, VEK280).banks(kernel, 0)
     assert traffic == ((banks.at(0, 0), 64),)
+
+
+def test_each_half_of_an_unplaced_buffer_gets_a_bank_of_its_own():
+    """As in AMD's tutorial on matrix products, whose results fill two of their tile's four banks."""
+    operand, result = Port(PortKind.BUFFER, "int8", 4096), Port(PortKind.BUFFER, "int32", 4096)
+    kernel = Kernel("a", "k.cpp", (operand, operand), (result,))
+    links = [Link(Endpoint(name), Endpoint("a", port)) for port, name in enumerate("xw")]
+    netlist = Netlist(
+        kernels=(kernel,),
+        plios=(Plio("x", True), Plio("w", True), Plio("y", False)),
+        links=(*links, Link(Endpoint("a"), Endpoint("y"))),
+    )
+    for firing in (0, 1):
+        banks, traffic = Layout(netlist, VEK280).banks(kernel, firing)
+        used = {banks.at(port, 0) for port in range(3)}
+        assert len(used) == 3
+        assert used.isdisjoint(bank for bank, _ in traffic)

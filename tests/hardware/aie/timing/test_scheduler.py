@@ -1,5 +1,6 @@
 """Kernels are compiled, traced and scheduled; the expected cycles follow from the device's limits."""
 
+import platform
 from dataclasses import replace
 
 import pytest
@@ -120,6 +121,17 @@ KERNELS = {
     "lane broadcasts": "const auto x = v<int16, 32>(0);"
     + loop("aie::broadcast<int16, 32>(x[i % 32]).store(at<int16>(2));"),
     "one lane": loop("aie::broadcast<int16, 32>(v<int16, 16>(0).get(3)).store(at<int16>(2));"),
+    "woven": loop(
+        "const auto x = v<int32, 8>(0); aie::vector<int32, 8> y;"
+        "for (int j = 0; j < 8; ++j) chess_unroll_loop(*) { y[j * 3 % 8] = x.get((j * 5 + 1) % 7); }"
+        "y.store(at<int32>(2));"
+    ),
+    "long passes": loop("for (int j = 0; j < 80; ++j) chess_unroll_loop(*) {" + SUM + "}"),
+    "spread": loop(
+        "const auto x = aie::from_vector<acc32>(v<int16, 16>(0), 1).to_vector<int16>(2);"
+        "for (int j = 0; j < 16; ++j) chess_unroll_loop(*) { aie::add(x, x).store(at<int16>(2) + 16 * j); }"
+    ),
+    "on a condition": "if (*at<int32>(0) < 1000) {" + SUM + "}",
     "memcpy": "std::memcpy(at<char>(2), at<char>(0), 4 * n);",
     "lanes": "auto x = v<int16, 32>(0);"
     + loop("x[i % 32] = x[(i + 1) % 32] + 1;")
@@ -132,11 +144,14 @@ def timed(tmp_path_factory):
     build = replace(CHECKED, vendor=VendorOptions(pipelines_unasked=False))
     program, path = Program(build, list(KERNELS.values())), tmp_path_factory.mktemp("traces") / "trace"
 
-    def timed(name, n, bank_of=lambda port, offset: port):
+    def timed(name, n, bank_of=lambda port, offset: port, fold_limit=0):
         (reply,) = program.run([Request(list(KERNELS).index(name), n=n)], trace=path)
         assert isinstance(reply, bytes), reply
         (trace,) = read_traces(path.read_bytes()).distinct
-        selected = select(trace.instructions(), VEK280, CONSTANTS)
+        executed = trace.instructions()
+        for each in executed:
+            each.parts = fold_limit if each.op is Op.LOOP else each.parts
+        selected = select(executed, VEK280, CONSTANTS)
         return schedule(selected, VEK280, bank_of, CONSTANTS), selected, trace
 
     return timed
@@ -185,8 +200,8 @@ def test_scalar_work_on_tensor_data_is_never_free(timed, name):
     assert timed(name, 200)[0].cycles - timed(name, 100)[0].cycles >= 100
 
 
-def pace(timed, name):
-    return (timed(name, 200)[0].cycles - timed(name, 100)[0].cycles) / 100
+def pace(timed, name, **options):
+    return (timed(name, 200, **options)[0].cycles - timed(name, 100, **options)[0].cycles) / 100
 
 
 def count(result, op):
@@ -197,6 +212,30 @@ def test_scalar_arithmetic_is_counted(timed):
     assert 5 <= pace(timed, "hash") <= 8
     assert 200 < pace(timed, "division") < 220
     assert 140 < pace(timed, "scalar floats") < 160
+
+
+on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="data is followed only in x86-64 code")
+
+
+@on_x86
+def test_the_counter_of_an_unrolled_loop_is_a_constant(timed):
+    assert pace(timed, "woven") == 8 + 8
+
+
+@on_x86
+def test_a_branch_on_data_waits_for_it(timed):
+    assert timed("on a condition", 0)[0].cycles >= 7 + BRANCH + 10
+
+
+def test_a_long_pass_is_pipelined_only_if_the_limit_is_raised(timed):
+    assert pace(timed, "long passes") == 80 + 9
+    assert pace(timed, "long passes", fold_limit=100) == 80
+    once, folded = (timed("long passes", 20, fold_limit=limit)[1].size_bytes for limit in (0, 100))
+    assert folded == 2 * once
+
+
+def test_a_pass_that_fills_a_slot_leaves_a_gap_for_the_next(timed):
+    assert pace(timed, "spread") == 16 + 1
 
 
 def test_an_address_without_a_pattern_is_computed(timed):
