@@ -82,7 +82,8 @@ def _design(samples: Sequence[Sample], device: Device) -> Design:
 
 
 def _remembered(design: Design) -> list[float]:
-    sources = {path: text for path, text in project_sources(design, "").items() if path.startswith("src/")}
+    built = ("src/", "aie.cfg")
+    sources = {path: text for path, text in project_sources(design, "").items() if path.startswith(built)}
     folders = (Path(package.__file__ or "").parent for package in (timing, adf))
     model = sorted(path for folder in folders for path in folder.rglob("*.*") if path.suffix != ".pyc")
     key = cache.content_key([design.wiring.device.name, *sources.values(), *map(Path.read_bytes, model)])

@@ -22,8 +22,9 @@ PACK, UNPACK = "tw::host::pack", "tw::host::unpack"
 
 def load_firmware(program: Program, plan: Plan, device: Device, *, checked: bool) -> Simulator:
     """Build the sources, or find them built, and write the run-time parameters."""
+    built = ("src/", "host/", "aie.cfg")
     simulator = Simulator(
-        {path: text for path, text in program.sources.items() if path.startswith(("src/", "host/"))},
+        {path: text for path, text in program.sources.items() if path.startswith(built)},
         graph=plan.graph_class,
         units=plan.units,
         device=device,

@@ -152,7 +152,9 @@ def project_sources(design: Design, host_source: str) -> dict[str, str]:
 
 
 def _configuration(device: Device) -> str:
-    return f"[aie]\nkernel-linting=true\nxlopt=1\npl-freq={device.pl_clock_mhz:g}\n"
+    # By default a loop of over 64 cycles is not pipelined. AMD's LeNet tutorial raises that limit as far.
+    pipelining = 'Xchess="main:backend.mist2.maxfoldk=256"'
+    return f"[aie]\nkernel-linting=true\nxlopt=1\npl-freq={device.pl_clock_mhz:g}\n{pipelining}\n"
 
 
 def _app(netlist: Netlist, graph_class: str) -> str:
