@@ -32,9 +32,11 @@ from support.random_structures import assert_state_is_kept, repeated_case, state
 # A C++ build costs as much as dozens of Neuron cases.
 TARGET_WEIGHTS = {"vek280": 2, "vek385": 1, "trn2": 12, "trn3": 5, "trn1": 6, "inf2": 4}
 STRUCTURES = {
-    "aie": {"plain": 4, "blocks": 2, "repeated": 1, "budget": 2},
+    "aie": {"four side by side": 8, "blocks": 3, "few tiles": 2, "repeated": 1, "budget": 2},
     "neuron": {"plain": 14, "blocks": 2, "repeated": 1, "stateful": 3},
 }
+# Independent graphs in one model share the fixed cost of a build.
+GRAPHS = {"four side by side": 4}
 CALIBRATED = ({}, {"quantize": "int16x8"}, {"quantize": "int16"})
 _FP32_TOLERANCE = 1e-4
 """The numerical contract's."""
@@ -50,7 +52,9 @@ def options_for(seed: int, family: str | None) -> tuple[str, str, dict[str, Any]
     options: dict[str, Any] = {"target": target, "optlevel": draw.choice([1, 2, 2, 3])}
     if TARGETS[target] == "aie":
         # Few tiles make layers share them, stream their weights and take turns.
-        options["max_tiles"] = draw.choices([2, 4, 8, 48], [1, 2, 3, 14])[0]
+        options["max_tiles"] = draw.choice(
+            {"few tiles": [2, 4, 8], "repeated": [8, 16, 48]}.get(structure, [96])
+        )
         options["optimize"] = draw.choice(["throughput", "latency", "tiles"])
     else:
         options["model_type"] = draw.choice(["auto", "generic", "transformer", "unet-inference"])
@@ -73,7 +77,7 @@ def case_for(seed: int, structure: str, scheme: str) -> Case:
     if structure == "repeated":
         return repeated_case(seed, scheme)
     kinds = {"blocks": (*BLOCKS, "conv", "pool"), "budget": (*DENSE, *ELEMENTWISE, "softmax", "norm")}
-    return random_case(seed, scheme, kinds.get(structure, EVERYTHING))
+    return random_case(seed, scheme, kinds.get(structure, EVERYTHING), chains=GRAPHS.get(structure, 1))
 
 
 def fault_of(seed: int, structure: str, scheme: str, options: dict[str, Any], fast_too: bool) -> str:
@@ -125,11 +129,11 @@ def main() -> int:
             outcome, detail = "refused", str(refusal)
         except Exception:
             outcome, detail = "failed", traceback.format_exc(limit=-3)
-        counts[options["target"], outcome] += 1
+        counts[options["target"], outcome] += GRAPHS.get(structure, 1)
         if detail:
             print(f"seed {seed} {outcome} ({structure}, {scheme}, {options}): {detail}", flush=True)
     for (target, outcome), count in sorted(counts.items()):
-        print(f"{target}: {count} {outcome}")
+        print(f"{target}: {count} graphs {outcome}")
     return int(any(outcome == "failed" for _, outcome in counts))
 
 
