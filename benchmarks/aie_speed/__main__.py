@@ -23,7 +23,7 @@ PARTS = {
             device.cnn,
             device.tiles,
         ),
-        *(placers.placement, tool.exactness, tool.commands, tool.peer_compile, tool.host),
+        *(placers.placement, tool.exactness, tool.commands, tool.peer_compile, tool.host, tool.resnets),
     )
 }
 

@@ -9,10 +9,12 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
 import onnxruntime
+from onnxruntime import quantization
 
 import tilewright
 from benchmarks.aie_speed.device import Row
@@ -113,6 +115,29 @@ def host() -> Iterator[Row]:
         yield from _throughput("exported CNN", onnx.load(_CNN), x, 0.2)
 
 
+def resnets() -> Iterator[Row]:
+    """It needs PyTorch."""
+    from benchmarks.aie_networks.models import write
+
+    with TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        source, artifact, data = folder / "m.onnx", folder / "m.twx", folder / "x.npy"
+        np.save(data, write("resnet50", source))
+        tilewright.compile(source, target="vek280", calibrate=data, min_sqnr=-100).save(artifact)
+        seconds, _ = command("run", artifact, data, "-o", folder / "y.npz", cache=folder / "cache")
+        yield Row("first run of ResNet-50", f"{seconds:.0f} s", "", "60 s", seconds <= 60)
+
+        x = write("resnet18", source)
+        reader = SimpleNamespace(get_next=partial(next, iter([{"x": x}]), None))
+        quantization.quantize_static(
+            source, folder / "q.onnx", reader, activation_type=quantization.QuantType.QUInt8
+        )
+        x = np.repeat(x, 8, axis=0)
+        peer = _onnx_runtime(onnx.load(folder / "q.onnx"), x, 1, False)
+        ours = tilewright.compile(source, target="vek280", calibrate=x[:1], min_sqnr=-100)
+        yield _one_thread("ResNet-18", partial(tilewright.load(ours, threads=1), x), peer, len(x), 0.25)
+
+
 def _with_free_batch(model: onnx.ModelProto) -> bytes:
     """So that ONNX Runtime can take any number of rows in one call."""
     freed = onnx.ModelProto.FromString(model.SerializeToString())
@@ -147,21 +172,27 @@ def _onnx_runtime(model: onnx.ModelProto, x: np.ndarray, rows: int, keep_signed:
     return run
 
 
+def _one_thread(
+    name: str, ours: Callable[[], object], peer: Callable[[], object], rows: int, target: float
+) -> Row:
+    # A shared machine's speed drifts, so the two take turns.
+    turns = [[_seconds(each, time.process_time, 2) for each in (peer, ours)] for _ in range(20)]
+    theirs, mine = np.median(turns, axis=0)
+    return Row(
+        f"run the {name}, one thread",
+        f"{rows / mine:,.0f} rows/s",
+        f"ONNX Runtime {rows / theirs:,.0f} rows/s; {theirs / mine:.2f} x",
+        f"{target} x",
+        theirs / mine >= target,
+    )
+
+
 def _throughput(name: str, model: onnx.ModelProto, x: np.ndarray, target: float) -> Iterator[Row]:
     peers = [_onnx_runtime(model, x, rows, signed) for rows in (128, len(x)) for signed in (False, True)]
     peer = min(peers, key=partial(_seconds, clock=time.process_time))
     artifact = tilewright.compile(model, target="vek280")
     one, two = (partial(tilewright.load(artifact, threads=threads), x) for threads in (1, 2))
-    # A shared machine's speed drifts, so the two take turns.
-    turns = [[_seconds(each, time.process_time, 2) for each in (peer, one)] for _ in range(20)]
-    theirs, mine = np.median(turns, axis=0)
-    yield Row(
-        f"run the {name}, one thread",
-        f"{len(x) / mine:,.0f} rows/s",
-        f"ONNX Runtime {len(x) / theirs:,.0f} rows/s; {theirs / mine:.2f} x",
-        f"{target} x",
-        theirs / mine >= target,
-    )
+    yield _one_thread(name, one, peer, len(x), target)
     gains, busy = [], []
     for _ in range(60):
         alone, before = _seconds(one, time.perf_counter, 1), time.process_time()
