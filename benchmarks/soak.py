@@ -51,6 +51,8 @@ def options_for(seed: int, family: str | None) -> tuple[str, str, dict[str, Any]
     scheme = "float" if structure == "stateful" else draw.choice(SCHEMES)
     options: dict[str, Any] = {"target": target, "optlevel": draw.choice([1, 2, 2, 3])}
     if TARGETS[target] == "aie":
+        # -O3 builds several finalists, so it is rare.
+        options["optlevel"] = draw.choices([1, 2, 3], [6, 13, 1])[0]
         # Few tiles make layers share them, stream their weights and take turns.
         options["max_tiles"] = draw.choice(
             {"few tiles": [2, 4, 8], "repeated": [8, 16, 48]}.get(structure, [96])
