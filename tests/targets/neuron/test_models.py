@@ -185,3 +185,14 @@ def test_a_batch_in_groups_of_samples(monkeypatch, depth):
     graph = networks.encoder(12, 64, heads=2, depth=depth, batch=3)
     artifact = assert_keeps_contract(graph, sample(graph), target="trn2", auto_cast="none")
     assert [layer.kind for layer in artifact.program.summary.layers].count("attention") == 3 * depth
+
+
+def test_codes_that_ranks_divide_are_padded():
+    b, random = Builder(), np.random.default_rng(0)
+    x = b.input("x", (16, 94))
+    y = b.pad(b.matmul(x, b.constant(random.normal(0, 0.1, (94, 14)), DType.F32)), [(1, 1), (0, 0)])
+    graph = Graph(
+        "padded", {"x": x}, {"y": b.matmul(y, b.constant(random.normal(0, 0.3, (14, 14)), DType.F32))}
+    )
+    data = {"x": random.standard_normal((4, 16, 94), np.float32)}
+    assert_keeps_contract(graph, data, target="trn2", tensor_parallel=2, calibrate=data, quantize="int16")

@@ -213,6 +213,9 @@ class _Sharder:
             parts[3] = self._own_slice(node.inputs[3], cuts)
         if None in parts:
             return False
+        if isinstance(op, ops.Concat):
+            # A constant's shard has lost its grid, and the parts of a Concat must agree.
+            parts = [b.cast(part, node.dtype, node.quant) for part in filter(None, parts)]
         self._split[node] = b.apply(moved[0], *filter(None, parts)), moved[1]
         return True
 
