@@ -1,7 +1,7 @@
 // Adapters between a stream of samples in the model's own order and the PLIOs of the AI Engine array.
 //
 // An adapter is a free-running dataflow region, one pass of which is one call of the graph. Each PLIO is a
-// lane, and carries something of the samples from P::kFirst[lane] to P::kLast[lane].
+// lane, and P::carries says which samples it has a part of.
 #pragma once
 
 #include <ap_int.h>
