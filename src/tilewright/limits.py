@@ -16,6 +16,10 @@ ARTIFACT_BYTES = 1 << 40
 ARCHIVE_MEMBERS = 20_000
 RANKS = 1024
 """Sixteen times the logical cores of the largest instance."""
+POSITIONS = 1 << 21
+"""Of a language model's cache: sixteen times the 128K of the common open models."""
+LAYERS = 2_000
+"""In a Hugging Face configuration. With 100 nodes in each, they reach GRAPH_NODES."""
 
 
 def require_within(amount: int, limit: int, what: str, where: str = "") -> None:

@@ -241,6 +241,7 @@ def with_own_code(folder):
         (lambda folder: (folder / "tokenizer.json").write_text("{"), "tokenizer cannot be read"),
         (lambda folder: (folder / "config.json").unlink(), "not a folder with a config.json"),
         (lambda folder: edit_config(folder, num_hidden_layers=4), "lacks the weights"),
+        (lambda folder: edit_config(folder, num_hidden_layers=20_000), "the limit is 2,000"),
         (lambda folder: edit_config(folder, model_type="vit"), "does not generate text"),
         (with_own_code, "names the architecture 'own'"),
     ],
@@ -279,6 +280,11 @@ def test_a_bucket_whose_mask_is_past_the_limit_is_refused(monkeypatch):
     monkeypatch.setattr("tilewright.limits.TENSOR_ELEMENTS", 100_000)
     with pytest.raises(tilewright.Refusal, match="a bucket of 400 needs a mask"):
         compiled(tiny("llama"), max_length=512, buckets=(400,))
+
+
+def test_a_cache_beyond_the_limit_is_refused_before_tracing():
+    with pytest.raises(tilewright.Refusal, match="the limit is 2,097,152"):
+        compiled(tiny("llama", max_position_embeddings=10**8), max_length=10**7)
 
 
 def test_the_exported_package_generates_from_one_copy_of_the_weights(folder, tmp_path, monkeypatch):

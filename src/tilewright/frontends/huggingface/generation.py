@@ -8,6 +8,7 @@ from typing import Any
 import torch
 import transformers
 
+from tilewright import limits
 from tilewright.errors import Refusal
 from tilewright.frontends import examples
 from tilewright.frontends.huggingface import attention, loading, tracing
@@ -102,6 +103,10 @@ def _max_length(config: Any, wanted: int | None) -> int:
             f"is {wanted:,}, but the model has only {limit:,} positions",
             f"Give at most {limit}.",
             "--max-length",
+        )
+    if wanted and wanted > limits.POSITIONS:
+        raise Refusal(
+            f"is {wanted:,}; the limit is {limits.POSITIONS:,}", "Give a shorter one.", "--max-length"
         )
     return wanted or min(limit or _DEFAULT_MAX_LENGTH, _DEFAULT_MAX_LENGTH)
 

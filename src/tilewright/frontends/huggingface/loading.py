@@ -16,6 +16,7 @@ import torch
 import transformers
 from transformers.initialization import no_init_weights
 
+from tilewright import limits
 from tilewright.errors import Problems, Refusal, listed
 from tilewright.frontends import examples
 from tilewright.frontends.huggingface import HUB_PREFIX, name_of, quantized
@@ -94,6 +95,9 @@ def configuration(folder: Path) -> Any:
             raise Refusal(what, fix, str(path))
         # These can name kernels to fetch from the hub.
         settings = {key: value for key, value in settings.items() if not key.endswith("_implementation")}
+        for key, value in settings.items():
+            if key.endswith(("_layers", "_layer")) and isinstance(value, int):
+                limits.require_within(value, limits.LAYERS, f"as its {key}", str(path))
         return transformers.CONFIG_MAPPING[kind].from_dict(settings)
 
 
