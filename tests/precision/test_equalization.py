@@ -1,8 +1,7 @@
-"""Equalization of channels across layers, and the rounding of a window's weights."""
+"""Equalization of channels across layers."""
 
 import numpy as np
 import pytest
-from scipy.ndimage import gaussian_filter
 
 from support.graphs import graph_of
 from support.precision import AIE, NEURON, assign, dense, results, spread_sqnr
@@ -12,7 +11,7 @@ from tilewright.passes.rewrite import name_every_node
 from tilewright.precision import to_integers
 from tilewright.precision.analysis import weights
 from tilewright.precision.calibration.equalization import equalized
-from tilewright.precision.calibration.ranges import observe
+from tilewright.precision.calibration.ranges import Observed, observe
 
 SIZES = np.geomspace(0.005, 1, 8)
 b = Builder("between")
@@ -77,15 +76,24 @@ def test_a_step_that_does_not_commute_is_left_alone(between):
     assert equalized(source, observe(source, images(0)), 8) is source
 
 
-def test_a_window_of_weights_is_rounded_to_suit_smooth_images():
+def test_a_smooth_channel_is_not_given_the_long_tail_of_a_spiky_one():
     rng = np.random.default_rng(0)
-    x = gaussian_filter(rng.normal(size=(4, 12, 12, 16)), (0, 1.5, 1.5, 0)).astype(np.float32)
-    steps = rng.uniform(-100, 100, (3, 3, 16, 8))
-    source = graph_of(lambda x: b.conv(x, b.constant(steps, DType.F32)), x.shape)
-    correlation = observe(source, [{"x": x}])[source.inputs["x"]].channels.correlation
+    x = np.stack([rng.uniform(1, 2, (4, 32, 32)), rng.standard_t(2, (4, 32, 32))], -1).astype(np.float32)
 
-    def noise(whole):
-        error = graph_of(lambda x: b.conv(x, b.constant(whole - steps, DType.F32)), x.shape)
-        return np.square(results(error, [{"x": x}])).mean()
+    def build(x):
+        hidden = b.relu(Builder("first").matmul(x, b.constant(np.eye(2), DType.F32)))
+        return Builder("second").matmul(hidden, b.constant([[30, -30], [1, 1]], DType.F32))
 
-    assert noise(weights.diffused(steps, 8, correlation, (1, 1))) < noise(weights.rounded(steps, 8)) / 3
+    source = graph_of(build, x.shape)
+    evened = equalized(source, observe(source, [{"x": x}]), 8)
+    hidden = observe(evened, [{"x": x}])[evened.outputs["y"].inputs[0]].channels
+    assert hidden.peak[0] > 0.6 * hidden.peak[1]
+
+
+def test_equalized_channels_have_room_for_what_each_may_yet_reach():
+    values = np.random.default_rng(0).exponential(size=(2, 32, 1, 512)).astype(np.float32)
+    seen, fresh = values / values[0].max(0)
+    observed = Observed()
+    observed.add(seen)
+    assert (fresh > 1).mean() > 0.02
+    assert (fresh > observed.best_range(255, symmetric=False)[1]).mean() < 0.002

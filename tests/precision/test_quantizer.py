@@ -13,6 +13,7 @@ from tilewright.frontends.lowerings.activations import log_softmax
 from tilewright.ir import Builder, DType, Graph, interpreter, ops
 from tilewright.ir.ops import Fn, integer
 from tilewright.passes.rewrite import name_every_node
+from tilewright.precision import to_integers
 
 
 def mlp(widths=(24, 48, 48, 80)):
@@ -54,7 +55,9 @@ def test_every_operator_is_quantized(quantize, least):
         assert is_all_integer(machine) or seed % 4 == 3 or nodes_of(machine, ops.Scan), seed
 
 
-def test_int8_layers_are_fused_and_use_the_cheap_multiply():
+def test_int8_layers_are_fused_and_use_the_cheap_multiply(monkeypatch):
+    # A stretched tensor would give up its name.
+    monkeypatch.setattr(to_integers, "equalized", lambda graph, *_: graph)
     source = mlp()
     result = assign(source, calibration=samples(16))
     assert sqnr(result.graph, source, samples(8, seed=2)) > 30
@@ -88,6 +91,30 @@ def test_the_bias_makes_up_for_the_weights_rounding():
     )
     # Uncorrected, the mean error would be 20 times the spread.
     assert np.abs(error.mean(0)).mean() < 0.2 * error.std(0).mean()
+
+
+def test_a_branch_spends_no_codes_on_what_the_relu_after_the_sum_cuts_off():
+    def build(x):
+        b = Builder("branch")
+        bias = b.constant(np.where(np.arange(24) < 4, -100, 0), DType.F32)
+        return b.relu(b.add(x, b.matmul(x, b.constant(np.eye(24)[::-1], DType.F32), bias)))
+
+    source = name_every_node(graph_of(build, (16, 24)))
+    machine = assign(source, calibration=samples(16), quantize="int8").graph
+    assert sqnr(machine, source, samples(8, seed=2)) > 33
+
+
+@pytest.mark.parametrize(("capabilities", "has_zero_point"), [(AIE, True), (NEURON, False)])
+def test_a_padded_convolution_reads_lopsided_codes_where_its_kernel_writes_the_border(
+    capabilities, has_zero_point
+):
+    b = Builder("conv")
+    taps = b.constant(np.random.default_rng(0).normal(size=(3, 3, 4, 4)), DType.F32)
+    source = graph_of(lambda x: b.conv(x, taps, pads=[(1, 1)] * 2), (1, 8, 8, 4))
+    calls = [{"x": np.abs(call["x"]) - 0.3} for call in samples(8, (1, 8, 8, 4))]
+    machine = assign(source, capabilities, calls, quantize="int8").graph
+    assert bool(nodes_of(machine, ops.Conv)[0].op.fill) == has_zero_point
+    assert sqnr(machine, source, calls) > 35 + 5 * has_zero_point
 
 
 def test_an_embedding_keeps_the_rows_that_calibration_missed():

@@ -60,6 +60,14 @@ def test_a_models_own_bound_is_no_saturation(target):
     assert not saturated(tilewright.compile(model, target=target, calibrate=rows), rows)
 
 
+def test_a_branch_that_the_relu_after_its_sum_cuts_off_is_no_saturation():
+    sunk = np.where(np.arange(16) < 4, -100, 0).astype(np.float32)
+    square = WEIGHTS.T @ WEIGHTS
+    model = dense(lambda m, h: m.MatMul(m.Relu(m.Add(h, m.Add(m.MatMul(h, square), sunk))), WEIGHTS))
+    rows = np.sign(DATA)
+    assert not saturated(tilewright.compile(model, target="vek280", calibrate=rows, quantize="int8"), rows)
+
+
 def test_a_quantized_model_is_told_of_its_own_clipping():
     report = tilewright.check(compiled("trn2", "its own int8"), network("its own int8"), DATA * 8)
     assert report.passed

@@ -70,7 +70,7 @@ class SaturationTally:
         """One call. What `known`, which has at least the program's inputs, lacks is computed from it."""
         operands = [x for node in self._counts for x in _before_clamp(node)]
         values = interpreter.compute([*self._counts, *operands], known)
-        at_ends = {node: self._at_ends(node, values[node]) for node in self._counts}
+        at_ends = {node: self._at_ends(node, values) for node in self._counts}
         suspects = [node for node in self._counts if at_ends[node].any()]
         in_source = self._in_source([self._twins[node] for node in suspects if node in self._twins], known)
         for node, count in self._counts.items():
@@ -95,10 +95,13 @@ class SaturationTally:
         labels = {_label(node) for node, count in self._counts.items() if count.excess > margin}
         return [layer for layer in self.layers() if layer.layer in labels]
 
-    def _at_ends(self, node: Node, stored: Array) -> Array:
+    def _at_ends(self, node: Node, stored: Mapping[Node, Array]) -> Array:
         low, high = code_range(node)
-        values = stored.astype(np.float64)
+        values = stored[node].astype(np.float64)
         at_low = values <= low
+        if total := _rectified_sum(self._artifact.program.graph, node):
+            # A lower value would leave that sum at zero too.
+            at_low &= stored[total] > code_range(total)[0]
         if node.layer in self._masked_layers:
             at_low = np.zeros_like(at_low)
         # Where the lowest code stands for zero, it is the floor of a ReLU.
@@ -150,6 +153,15 @@ def _narrows(node: Node) -> bool:
     if node.quant:
         return isinstance(node.op, ops.Quantize | ops.integer.CodeOp)
     return ops.does_arithmetic(node.op)
+
+
+def _rectified_sum(program: Graph, branch: Node) -> Node | None:
+    """The residual sum with a ReLU that alone reads these codes, if there is one."""
+    total = program.sole_user(branch)
+    if not (total and isinstance(total.op, ops.integer.Requantize) and total.shape == branch.shape):
+        return None
+    adds = len(total.inputs) > 3 and all(x.extremes[0] > 0 for x in total.inputs[2::2])
+    return total if adds and total.op.zero_point == code_range(total)[0] and _narrows(total) else None
 
 
 def _are_codes(node: Node) -> bool:

@@ -1,11 +1,10 @@
 """Scales and rounds the weights of a dense layer or a convolution: [*window, inputs of a group, outputs]."""
 
 from dataclasses import replace
-from itertools import product
 
 import numpy as np
 
-from tilewright.ir import Array, Builder, DType, Node, Quantization, Shape, ops
+from tilewright.ir import Array, Builder, DType, Node, Quantization, ops
 from tilewright.precision.affine import compact
 
 
@@ -14,6 +13,11 @@ def has_weights(node: Node) -> bool:
     if not isinstance(node.op, ops.MatMul | ops.Conv) or any(not x.is_constant for x in node.inputs[1:]):
         return False
     return isinstance(node.op, ops.Conv) or node.inputs[1].rank == 2
+
+
+def mixes_all_channels(node: Node) -> bool:
+    """Whether it has weights, and no groups."""
+    return has_weights(node) and node.inputs[1].shape[-2] == node.inputs[0].shape[-1]
 
 
 def by_input(weights: Array, values: Array) -> Array:
@@ -45,24 +49,6 @@ def scales(weights: Array, bits: int) -> Array:
 
 def rounded(steps: Array, bits: int) -> Array:
     return np.asarray(np.clip(np.rint(steps), -top(bits), top(bits)))
-
-
-def diffused(steps: Array, bits: int, correlation: Array, dilations: Shape) -> Array:
-    """Rounds a window tap by tap. The next taps meet much the same pixel, so they can take up each error.
-
-    This is optimal brain quantization, in the closed form that it has when correlation falls off
-    geometrically along each axis.
-    """
-    left, window = steps.copy(), steps.shape[:-2]
-    alike = by_input(steps, correlation)
-    for tap in np.ndindex(*window):
-        whole = rounded(left[tap], bits)
-        error, left[tap] = left[tap] - whole, whole
-        for move in product((0, 1), repeat=len(window)):
-            neighbour = np.add(tap, move)
-            if any(move) and (neighbour < window).all():
-                left[tuple(neighbour)] -= (-1) ** sum(move) * alike ** np.dot(move, dilations) * error
-    return left
 
 
 def stored(b: Builder, whole: Array, scales: Array, bits: int) -> Node:

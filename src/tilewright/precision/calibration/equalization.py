@@ -4,27 +4,32 @@ The model computes the same, since ReLU, pooling and residual sums commute with 
 cross-layer equalization of Nagel and others (2019), with factors from calibration and not from the weights.
 """
 
-import math
 from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from tilewright.ir import Array, Builder, DType, Graph, Node, ops
+from tilewright.ir import Builder, DType, Graph, Node, ops
 from tilewright.ir.ops import Fn
-from tilewright.passes.match import fn_of
 from tilewright.passes.rewrite import rebuild, with_operands
 from tilewright.precision.analysis import weights
 from tilewright.precision.calibration import noise
-from tilewright.precision.calibration.grids import SPARE_RANGE
-from tilewright.precision.calibration.ranges import FEWEST_ROWS, Channels, Observed
+from tilewright.precision.calibration.ranges import FEWEST_ROWS, Observed
+from tilewright.precision.calibration.stretching import best_stretch
+
+_WORTH_JOINING = 1.15
+"""Once one group makes it worth calibrating again, others are stretched for so small a gain."""
 
 
 def equalized(graph: Graph, seen: Mapping[Node, Observed], bits: int) -> Graph:
     """The same graph object, if nothing would gain. `bits` is the width of the activations."""
-    factors: dict[Node, Array] = {}
+    stretches = []
     for group in _groups(graph):
-        if (found := _factors(graph, group, seen, bits)) is not None:
-            factors |= dict.fromkeys(group, found)
+        channels = {x: c for x in group if x in seen and (c := seen[x].channels) and c.peak.any()}
+        if len(channels) == len(group) and max(seen[node].rows for node in group) >= FEWEST_ROWS:
+            stretches.append((group, best_stretch(graph, channels, bits)))
+    if all(stretch.gain <= noise.WORTH_A_CHANGE for _, stretch in stretches):
+        return graph
+    factors = {node: x.factors for group, x in stretches if x.gain > _WORTH_JOINING for node in group}
 
     def translate(b: Builder, node: Node, operands: tuple[Node, ...]) -> Node:
         if weights.has_weights(node) and (node in factors or node.inputs[0] in factors):
@@ -85,54 +90,3 @@ def _commutes(node: Node) -> bool:
         case ops.Pad(_, fill):
             return fill == 0
     return of_variables and isinstance(node.op, ops.Reshape | ops.Broadcast | ops.Concat)
-
-
-def _factors(graph: Graph, group: list[Node], seen: Mapping[Node, Observed], bits: int) -> Array | None:
-    """A factor of at least 1 for each channel. None unless that lessens the predicted noise enough."""
-    channels = {x: found for x in group if x in seen and (found := seen[x].channels) and found.peak.any()}
-    if len(channels) < len(group) or max(seen[node].rows for node in group) < FEWEST_ROWS:
-        return None
-    rounded = [x for x in group if not all(map(_is_fused, graph.users[x])) or fn_of(x) is Fn.MIN]
-    needed = np.max([_reach(x, channels) / _ceiling(x, channels[x]) for x in rounded], 0)
-
-    readers = []
-    for node in group:
-        found = channels[node]
-        width = found.high.max() - min(found.low.min(), 0) or found.peak.max()
-        for layer in filter(weights.has_weights, graph.users[node]):
-            readers.append((noise.LayerNoise(layer, _reach(node, channels), found.variance), width))
-    influence = sum(reader.influence * width**2 for reader, width in readers)
-    shares = np.minimum(noise.with_slack(np.minimum(needed, 1), np.asarray(influence)), 1)
-    shares = np.where(shares > 0, shares, 1)
-    before, after = (
-        sum(reader.predict(width * trial, bits) for reader, width in readers)
-        for trial in (np.ones_like(shares), shares)
-    )
-    return 1 / shares if before > noise.WORTH_A_CHANGE * after else None
-
-
-def _ceiling(node: Node, found: Channels) -> float:
-    """How far a channel may be stretched. A cap stays where it is, and must not clip what 16 bits hold."""
-    cap = node.inputs[1].scalar if fn_of(node) is Fn.MIN else None
-    return min(float(found.peak.max()), cap / SPARE_RANGE if cap else math.inf)
-
-
-def _reach(node: Node, channels: Mapping[Node, Channels]) -> Array:
-    """How large each channel may get.
-
-    One that seldom fires has not shown its range. So the longest tail of any channel, in deviations of the
-    sums before the activation, is allowed to all.
-    """
-    sums = node
-    while _is_fused(sums):
-        sums = sums.inputs[0]
-    peak, found = channels[node].peak, channels[sums]
-    centre = np.minimum(np.abs(found.mean) if channels[node].low.any() else np.maximum(found.mean, 0), peak)
-    deviation = np.sqrt(found.variance)
-    tail = np.max((peak - centre) / np.where(deviation > 0, deviation, np.inf))
-    return np.asarray(np.maximum(centre + tail * deviation, peak))
-
-
-def _is_fused(user: Node) -> bool:
-    """Whether it takes its operand before that is rounded."""
-    return fn_of(user) in (Fn.MAX, Fn.MIN, Fn.MUL) and user.inputs[1].is_constant

@@ -20,6 +20,8 @@ SPARE_RANGE = 2.0
 """Sixteen bits can spare one for values larger than any that calibration saw."""
 _OUTLIER_RANGE = 32.0
 """And five for outliers that it did see, which leaves the other values three more than int8 has."""
+_SPARE_PROBABILITY = 1.25
+"""Eight bits spare a third of one for a probability larger than any seen."""
 
 _WIDEST_SCORES = 64
 """Over a wider range, as under a mask of -100, an 8-bit step would change a probability by over a quarter."""
@@ -31,6 +33,8 @@ _SMALL_SHARE = 1 / 16
 _FEWEST_STEPS = {8: 2, 16: 32}
 """If a channel of an output deviates by fewer steps (17 and 41 dB), the output keeps its 32-bit sums."""
 _SUM_CODES = 2**30
+_ORDINARY_REACH = 11
+"""In pixels, as in AlexNet. A larger window may be cut into parts, with a Pad before them."""
 
 
 class Scheme(Enum):
@@ -66,7 +70,10 @@ class Grids:
         schemes: Mapping[str, Scheme],
         floats: set[Node],
         unclipped: set[Node],
+        *,
+        in_floats: bool,
     ) -> None:
+        self._in_floats = in_floats
         self._graph = graph
         self._seen = seen
         self._schemes = schemes
@@ -119,10 +126,10 @@ class Grids:
             return _symmetric(DType.I16, 1.0 if isinstance(node.op, ops.Softmax) else reach)
         if isinstance(node.op, ops.Softmax):
             # Clipping a probability would lose just the element that matters most.
-            return Grid(DType.U8, Quantization.of(DType.U8, min(1.25 * seen.high, 1) / 255))
+            return Grid(DType.U8, Quantization.of(DType.U8, min(_SPARE_PROBABILITY * seen.high, 1) / 255))
 
         signed = seen.extent[0] < 0
-        symmetric = signed and any(map(_wants_no_zero_point, readers))
+        symmetric = signed and any(_wants_no_zero_point(x, self._in_floats) for x in readers)
         low, high = seen.best_range(255, symmetric, partial(_through, readers))
         if is_output or into_softmax or node in self._unclipped:
             least, greatest = (-seen.peak, seen.peak) if symmetric else seen.extent
@@ -176,10 +183,16 @@ def _drowns_a_channel(node: Node, seen: Observed, least_deviation: float) -> boo
     return bool(((deviations > 0) & (deviations < least_deviation)).any())
 
 
-def _wants_no_zero_point(reader: Node) -> bool:
-    """DMA pads only with zeros, and a product of two activations has no bias to hold a zero point."""
-    of_activations = isinstance(reader.op, ops.MatMul) and not reader.inputs[1].is_constant
-    return of_activations or is_padded(reader.op) or isinstance(reader.op, ops.Pad)
+def _wants_no_zero_point(reader: Node, in_floats: bool) -> bool:
+    """DMA pads only with zeros, and a product of two activations has no bias to hold a zero point.
+
+    An integer kernel writes the border of an ordinary window itself, with any code.
+    """
+    op = reader.op
+    if isinstance(op, ops.Conv) and is_padded(op):
+        is_ordinary = len(op.window.size) <= 2 and max(op.window.reach) <= _ORDINARY_REACH
+        return in_floats or bool(op.input_dilations) or not is_ordinary
+    return isinstance(op, ops.Pad) or (isinstance(op, ops.MatMul) and not reader.inputs[1].is_constant)
 
 
 def _through(readers: list[Node], values: Array) -> Array:

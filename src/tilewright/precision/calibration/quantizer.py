@@ -12,7 +12,7 @@ from tilewright.ir.ops.recurrent import Recurrent
 from tilewright.passes.rewrite import Rewriter, expand, rebuild, rewrite, rule, with_operands
 from tilewright.precision.analysis import masks, weights
 from tilewright.precision.analysis.scores import Scores
-from tilewright.precision.calibration import cells
+from tilewright.precision.calibration import cells, rounding
 from tilewright.precision.calibration.features import Features
 from tilewright.precision.calibration.grids import Grids, Scheme
 from tilewright.precision.calibration.ranges import Observed
@@ -21,6 +21,7 @@ from tilewright.precision.rewrites import prepare, scans
 _LINEAR = (Fn.ADD, Fn.SUB, Fn.MUL, Fn.DIV, Fn.NEG)
 _CLAMPS = (Fn.MAX, Fn.MIN)
 _PLAIN_BIAS = 100
+"""A larger bias is no score of an ordinary size, so nothing beside it is taken for a mask."""
 _LEAST_FILL = 1e3
 """Minus this sinks any score that a softmax meets in practice."""
 
@@ -131,7 +132,9 @@ class _Quantizer:
         self._narrow = (scans.float_regions(graph) | narrow) - wide - model.floats
         around_masks = masks.steps_around(graph, masks.masked_elsewhere(graph))
         self._floats = self._narrow | wide | around_masks | model.floats | model.scores.tails
-        self._grids = Grids(graph, model.seen, schemes, self._floats, model.scores.feeding)
+        self._grids = Grids(
+            graph, model.seen, schemes, self._floats, model.scores.feeding, in_floats=in_floats
+        )
         self._standardized: dict[tuple[Node, int], tuple[Node, Array, Array]] = {}
         self._new: dict[Node, Node] = {}
         self._rounded: dict[Node, Node] = {}
@@ -253,7 +256,7 @@ class _Quantizer:
         exact = np.asarray(matrix.constant, np.float64)
         bias = np.zeros(matrix.shape[-1]) + np.asarray(extra[0].constant if extra else 0)
         channels = self._seen[x].channels
-        means = channels.mean if channels else None
+        means, gain = channels.mean if channels else None, None
         if standardized := self._standardized_features(node):
             codes, gain, offset = standardized
             bias += weights.response(exact, offset)
@@ -264,18 +267,25 @@ class _Quantizer:
 
         bits, input_scale = self._schemes[node.layer].weight_bits, _grid_of(codes).scale
         scales = self._snapped(node, weights.scales(exact, bits), input_scale)
-        is_transposed = isinstance(node.op, ops.Conv) and node.op.input_dilations
-        if channels and isinstance(node.op, ops.Conv) and not is_transposed:
-            whole = weights.diffused(exact / scales, bits, channels.correlation, node.op.window.dilations)
-        else:
-            whole = weights.rounded(exact / scales, bits)
-        if means is not None and not is_transposed:
+        whole = self._whole(node, exact / scales, bits, gain)
+        if means is not None and not _is_transposed(node):
             bias += weights.response(exact - whole * scales, means)
         stored, unit = weights.stored(b, whole, scales, bits), input_scale * scales
         if np.abs(bias / unit).max() >= 2**30:
             return [codes, stored, b.constant(bias, DType.F32)]
         start = b.constant(np.rint(bias / unit), DType.I32, Quantization.of(DType.I32, unit, axis=0))
         return [codes, stored, b.dequantize(start)]
+
+    def _whole(self, layer: Node, steps: Array, bits: int, gain: Array | None) -> Array:
+        seen = self._seen[layer.inputs[0]]
+        if not seen.channels or _is_transposed(layer):
+            return weights.rounded(steps, bits)
+        gains = bits <= 8 and weights.mixes_all_channels(layer)
+        feedback = seen.covariance.feedback(gain) if seen.covariance and gains else []
+        if not isinstance(layer.op, ops.Conv):
+            return rounding.across_channels(steps, bits, feedback)
+        dilations = layer.op.window.dilations
+        return rounding.across_taps(steps, bits, feedback, seen.channels.correlation, dilations)
 
     def _standardized_features(self, layer: Node) -> tuple[Node, Array, Array] | None:
         """For a first layer, codes with a scale for each feature: its operand is codes * gain + offset."""
@@ -313,6 +323,10 @@ class _Quantizer:
     def _real(self, node: Node) -> Node:
         """The tensor for a float op or an output: an integer result is rounded, and a float stays as is."""
         return self._codes(node) if node in self._sums or node in self._origins else self._new[node]
+
+
+def _is_transposed(layer: Node) -> bool:
+    return isinstance(layer.op, ops.Conv) and bool(layer.op.input_dilations)
 
 
 def _is_clamp(node: Node) -> bool:

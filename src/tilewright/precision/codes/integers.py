@@ -7,6 +7,7 @@ is rounded only where the model itself rounds it. What cannot be followed stays 
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import filterfalse
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,6 +16,7 @@ from tilewright.errors import Problems
 from tilewright.ir import Array, Builder, DType, Graph, Node, Op, Overflow, Quantization, ops
 from tilewright.ir.ops import Fn
 from tilewright.ir.ops.elementwise import apply_function
+from tilewright.passes.match import is_weight
 from tilewright.passes.rewrite import with_operands
 from tilewright.precision.affine import Affine, compact, constant_value, is_whole
 from tilewright.precision.analysis.masks import MASKED
@@ -65,7 +67,8 @@ class _Lowering:
 
     def run(self) -> Graph:
         problems = Problems()
-        for node in self._graph.nodes:
+        # Weights become floats only for a reader that needs them so.
+        for node in filterfalse(is_weight, self._graph.nodes):
             with problems.collect(node.layer), np.errstate(all="ignore"):
                 self._visit(Builder(node.layer), node)
         problems.refuse_if_any()
