@@ -14,6 +14,7 @@ from tilewright.ir import Builder, DType, Graph, interpreter, ops
 from tilewright.ir.ops import Fn, integer
 from tilewright.passes.rewrite import name_every_node
 from tilewright.precision import to_integers
+from tilewright.precision.calibration.ranges import spread
 
 
 def mlp(widths=(24, 48, 48, 80)):
@@ -115,6 +116,27 @@ def test_a_padded_convolution_reads_lopsided_codes_where_its_kernel_writes_the_b
     machine = assign(source, capabilities, calls, quantize="int8").graph
     assert bool(nodes_of(machine, ops.Conv)[0].op.fill) == has_zero_point
     assert sqnr(machine, source, calls) > 35 + 5 * has_zero_point
+
+
+def test_calls_that_cycle_through_classes_are_sampled_from_all():
+    calls = [{"class": number % 4} for number in range(128)]
+    assert {call["class"] for call in spread(calls, mlp(), 1e9, 32)} == {0, 1, 2, 3}
+
+
+@pytest.mark.parametrize(("growth", "is_exact"), [(0.5, True), (4, False)])
+def test_residual_sums_round_nothing_unless_the_stream_grows_much(growth, is_exact):
+    def build(x):
+        for n in range(3):
+            b, matrix = Builder(f"block{n}"), np.random.default_rng(n).normal(0, growth / 5, (24, 24))
+            x = b.add(x, b.matmul(x, b.constant(matrix, DType.F32)))
+        return Builder("head").matmul(x, b.constant(np.eye(24), DType.F32))
+
+    source = name_every_node(graph_of(build, (16, 24)))
+    machine = assign(source, calibration=samples(16), quantize="int8").graph
+    sums = [node for node in nodes_of(machine, integer.Requantize) if len(node.inputs) == 5]
+    whole = [x.scalar % 2**node.op.shift == 0 for node in sums for x in node.inputs[2::2]]
+    assert len(sums) == 3 and all(whole) == is_exact
+    assert sqnr(machine, source, samples(8, seed=2)) > 29
 
 
 def test_an_embedding_keeps_the_rows_that_calibration_missed():

@@ -11,6 +11,7 @@ from tilewright.ir import Array, DType, Graph, Node, Quantization, ops
 from tilewright.ir.ops import Fn
 from tilewright.ir.ops.elementwise import apply_function
 from tilewright.precision.analysis import masks, scores, weights
+from tilewright.precision.calibration import residuals
 from tilewright.precision.calibration.ranges import FEWEST_ROWS, Observed
 from tilewright.precision.codes.integers import NEGLIGIBLE_SCORE
 from tilewright.precision.codes.sums import is_padded
@@ -83,6 +84,9 @@ class Grids:
         self.masks = masks.run_time_masks(graph, self._masked)
         self._gains = masks.least_gains(graph, self._masked)
         self._chosen: dict[Node, Grid] = {}
+        if not in_floats:
+            for stream in residuals.streams(graph, floats):
+                self._make_exact(stream)
 
     def __getitem__(self, node: Node) -> Grid:
         if node not in self._chosen:
@@ -98,6 +102,13 @@ class Grids:
     def spare_range(self, node: Node) -> float:
         """How many times the calibrated range 16-bit codes hold."""
         return scores.HEADROOM if node in self._unclipped else SPARE_RANGE
+
+    def _make_exact(self, stream: residuals.Stream) -> None:
+        members = (*stream.entries, *stream.totals)
+        if all(x in self._seen and self[x].dtype.itemsize == 1 for x in members):
+            for node, step in residuals.exact_steps(stream, lambda x: self[x].quant.scale).items():
+                own = self[node]
+                self._chosen[node] = Grid(own.dtype, Quantization.of(own.dtype, step, own.quant.zero_point))
 
     def _choose(self, node: Node) -> Grid:
         seen = self._seen[node]

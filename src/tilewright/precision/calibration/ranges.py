@@ -270,9 +270,13 @@ def work(graph: Graph) -> float:
 
 
 def spread(calls: Calls, graph: Graph, element_budget: float, most: int) -> Calls:
-    """As many of the calls as the budget of computed elements allows, evenly spread."""
+    """As many of the calls as the budget of computed elements allows, one from each equal stretch.
+
+    A fixed stride would meet only some of the classes in data that cycles through them.
+    """
     count = min(max(int(element_budget / work(graph)), _LEAST_CALLS), most, len(calls))
-    return [calls[place * len(calls) // count] for place in range(count)]
+    starts = np.arange(count + 1) * len(calls) // max(count, 1)
+    return [calls[place] for place in np.random.default_rng(0).integers(starts[:-1], starts[1:])]
 
 
 def _mean_square(rows: Array) -> Array:

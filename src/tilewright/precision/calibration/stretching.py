@@ -19,6 +19,8 @@ _NORMAL_TAIL = 4.0
 _TAIL_MARGIN = 1.1
 _CEILING_STEPS = (1, 0.7, 0.85, 1.2, 2)
 _ROUNDS = 4
+_SOFT_MAXIMUM = 16
+"""The order of a norm. With the true maximum, the descent would stop wherever two tensors tie."""
 
 
 class Stretch(NamedTuple):
@@ -50,7 +52,9 @@ def best_stretch(graph: Graph, channels: Mapping[Node, Channels], bits: int) -> 
         needs = [reach[x].max(0) / _ceiling(x, channels[x]) for x in (*rounded, *caps)]
         needed = np.minimum(np.max(needs, 0), 1)
     else:
-        needed = _shares_of_least_noise(ends, influence)
+        summed = {x for node in group if fn_of(node) is Fn.ADD for x in (node, *node.inputs)}
+        joined = np.array([x in summed or _sums_of(x) in summed for x in rounded])
+        needed = _shares_of_least_noise(ends, influence, joined)
     overall = _widths(ends, np.ones_like(needed)) ** 2 @ influence
     shares = np.minimum(noise.with_slack(needed, overall), 1)
     shares = np.where(shares > 0, shares, 1)
@@ -64,11 +68,12 @@ def best_stretch(graph: Graph, channels: Mapping[Node, Channels], bits: int) -> 
     return Stretch(1 / shares, predicted(np.ones_like(shares)) / after if after else 1.0)
 
 
-def _shares_of_least_noise(ends: Array, influence: Array) -> Array:
+def _shares_of_least_noise(ends: Array, influence: Array, joined: Array) -> Array:
     """`ends` is [tensors, 2, channels]. Each end of each tensor has a ceiling that no channel may pass.
 
     They start at the largest channels. One that a lone channel has set is worth lowering, though that
     channel then gets less of the range in the other tensors. Coordinate descent finds those.
+    The tensors that sums have `joined` will share the step of the widest.
     """
     sides = ends.reshape(-1, ends.shape[-1])
     sides = sides[sides.any(1)]
@@ -79,7 +84,11 @@ def _shares_of_least_noise(ends: Array, influence: Array) -> Array:
 
     def rounding(ceilings: Array) -> float:
         shares = needed(ceilings)
-        return float(_widths(ends, np.where(shares > 0, shares, 1)) ** 2 @ (influence @ shares**2))
+        widths = _widths(ends, np.where(shares > 0, shares, 1))
+        widths[joined] = np.linalg.norm(widths[joined], _SOFT_MAXIMUM) / max(joined.sum(), 1) ** (
+            1 / _SOFT_MAXIMUM
+        )
+        return float(widths**2 @ (influence @ shares**2))
 
     ceilings = sides.max(1)
     for side in [*range(len(sides))] * _ROUNDS:
@@ -105,9 +114,7 @@ def _reach(node: Node, channels: Mapping[Node, Channels]) -> Array:
     Tails are counted in deviations of the sums before the activation. Each channel is allowed a normal tail,
     and somewhat more than its own. One that seldom fires has not shown its own, and gets the median one.
     """
-    sums = node
-    while _is_fused(sums):
-        sums = sums.inputs[0]
+    sums = _sums_of(node)
     found, deviation = channels[node], np.sqrt(channels[sums].variance)
     peaks = np.maximum([found.high, -found.low], 0)
     centres = np.clip([channels[sums].mean, -channels[sums].mean], 0, peaks)
@@ -117,6 +124,13 @@ def _reach(node: Node, channels: Mapping[Node, Channels]) -> Array:
     return np.asarray(
         np.maximum(centres + np.minimum(allowed, tails.max(1, keepdims=True)) * deviation, peaks)
     )
+
+
+def _sums_of(node: Node) -> Node:
+    """What it was before its activation."""
+    while _is_fused(node):
+        node = node.inputs[0]
+    return node
 
 
 def _is_fused(user: Node) -> bool:
