@@ -53,6 +53,17 @@ def test_the_layer_that_clips_is_named_and_counted(target, keeps_source):
 
 
 @pytest.mark.parametrize("target", ["trn2", "vek280"])
+def test_a_ruinous_loss_fails_though_compile_measured_it_and_the_remedy_works():
+    model = dense(lambda m, h: m.MatMul(m.Sin(h), WEIGHTS), gain=20)
+    report = tilewright.check(
+        tilewright.compile(model, target="trn2", calibrate=DATA, quantize="int8"), model, DATA
+    )
+    assert not report.passed and str(report).endswith("too narrow for the model. Compile with --min-sqnr 20.")
+    assert tilewright.check(
+        tilewright.compile(model, target="trn2", calibrate=DATA, min_sqnr=20), model, DATA
+    ).passed
+
+
 def test_a_models_own_bound_is_no_saturation(target):
     model = dense(lambda m, h: m.MatMul(m.Clip(h, np.float32(0), np.float32(6)), WEIGHTS))
     rows = np.sign(DATA)

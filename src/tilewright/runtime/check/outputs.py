@@ -32,10 +32,12 @@ class Outputs:
             promise, loss, node = promises[name], losses.get(name), program.outputs[name]
             promised, passed = promise.value, promise.is_kept(difference)
             measured = self._compiled.source.losses.get(name) if like_calibration else None
+            as_measured = False
             if measured and loss:
                 held = f"near the {measured} that compile measured"
                 promised = held if promise is Promise.INFORMATIVE else f"{promised}, and {held}"
-                passed &= contract.keeps_to(measured, loss, difference)
+                as_measured = contract.keeps_to(measured, loss, difference)
+                passed &= as_measured
             findings.append(
                 Finding.of(
                     difference,
@@ -45,6 +47,7 @@ class Outputs:
                     reference="end-to-end",
                     promise=promised,
                     passed=passed,
+                    as_measured=as_measured,
                     loss=loss if measured or is_choice(self._canonical.outputs[name]) else None,
                 )
             )

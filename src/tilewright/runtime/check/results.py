@@ -37,6 +37,8 @@ class Finding:
     """How many channels stand still while they should move."""
     loss: Loss | None = None
     """Of an output, as `compile` measures it, if it is held to that or holds classes."""
+    as_measured: bool = False
+    """Whether that loss is near the one that `compile` measured."""
 
     @staticmethod
     def of(difference: Difference, on_grid: bool, **fields: Any) -> "Finding":
@@ -119,6 +121,11 @@ class CheckReport:
         lines = ["The emitted code breaks the numerical contract:", *(f"- {f}" for f in self.failures)]
         if self.same_model is False:
             lines.append("This is not the model that was compiled. Give that one, or compile this one.")
+        elif all(finding.as_measured for finding in self.failures):
+            lines.append(
+                "`compile` measured about this loss, so the number types are too narrow for the model. "
+                "Compile with --min-sqnr 20."
+            )
         elif self.saturated and all(finding.reference == "end-to-end" for finding in self.failures):
             worst = max(self.saturated, key=lambda layer: layer.fraction)
             lines.append(f"{worst.layer} saturates in {worst.share} of its values. {worst.remedy}")
