@@ -52,7 +52,6 @@ def test_the_layer_that_clips_is_named_and_counted(target, keeps_source):
     assert 1 / 16 <= layer.fraction < 0.3
 
 
-@pytest.mark.parametrize("target", ["trn2", "vek280"])
 def test_a_ruinous_loss_fails_though_compile_measured_it_and_the_remedy_works():
     model = dense(lambda m, h: m.MatMul(m.Sin(h), WEIGHTS), gain=20)
     report = tilewright.check(
@@ -64,6 +63,7 @@ def test_a_ruinous_loss_fails_though_compile_measured_it_and_the_remedy_works():
     ).passed
 
 
+@pytest.mark.parametrize("target", ["trn2", "vek280"])
 def test_a_models_own_bound_is_no_saturation(target):
     model = dense(lambda m, h: m.MatMul(m.Clip(h, np.float32(0), np.float32(6)), WEIGHTS))
     rows = np.sign(DATA)
