@@ -125,7 +125,7 @@ class Observed:
     @property
     def _clean(self) -> Array:
         """The moments of the calls that hold no outlier."""
-        return np.concatenate(self.moments)[np.concatenate(self.peaks).max(1) <= self.fence]
+        return np.asarray(np.concatenate(self.moments)[np.concatenate(self.peaks).max(1) <= self.fence])
 
     @cached_property
     def channels(self) -> Channels | None:
@@ -257,7 +257,7 @@ def _branches(graph: Graph, total: Node) -> list[Node]:
 
 def _as_far_as_it_counts(branch: Array, total: Array) -> Array:
     """A branch needs no codes below those that bring the sum down to zero."""
-    return np.maximum(branch, np.minimum(branch - total, 0))
+    return np.asarray(np.maximum(branch, np.minimum(branch - total, 0)))
 
 
 def work(graph: Graph) -> float:
