@@ -99,6 +99,8 @@ KERNELS = {
     "filter, protected": filtered("chess_protect_access"),
     "loads ahead": "auto x = v<int8, 32>(0);"
     + loop("aie::store_v(at<int8>(2), aie::add(x, x)); x = v<int8, 32>(1);"),
+    "multiplies ahead": "auto sums = aie::zeros<acc32, 32>();"
+    + loop("sums.to_vector<int8>(2).store(at<int8>(2)); sums = aie::mul(v<int8, 32>(0), v<int8, 32>(1));"),
     "circular": "auto it = aie::begin_vector_random_circular<32>(at<int8>(0), 96);"
     + loop("aie::store_v(at<int8>(2), aie::vector<int8, 32>(*it++));"),
     "look-ups": "static int32 table[8]; static int32* volatile start = table; const int32* from = start;"
@@ -169,6 +171,7 @@ def timed(tmp_path_factory):
         ("scalar", 1),
         ("add, by pointers", 1),
         ("loads ahead", 1),
+        ("multiplies ahead", 1),
         ("circular", 2),  # The pointer is copied into two counters.
         (
             "add, no directive",

@@ -207,10 +207,10 @@ def _has_branches(loop: Loop) -> bool:
         frozenset([each.site for each in body if type(each) is Instruction and each.op in _ALWAYS_REPEATED])
         for body in loop.passes[1:]
     ]
-    # What the last pass loads for the next one is unused, and was dropped.
+    # What the last pass makes for the next one is unused, and was dropped.
     if len(paths) > 1 and paths[-1] < paths[-2]:
         lacking = paths[-2] - paths[-1]
-        if all(each.op is Op.LOAD for each in inside(loop.passes[-2:-1]) if each.site in lacking):
+        if all(each.op in (Op.LOAD, Op.MAC) for each in inside(loop.passes[-2:-1]) if each.site in lacking):
             paths.pop()
     return len(set(paths)) > 1
 
