@@ -12,7 +12,7 @@ from tilewright.hardware.aie.timing.constants import BRANCH, Constants
 from tilewright.hardware.aie.timing.scheduler import schedule
 from tilewright.hardware.aie.timing.selection import select
 from tilewright.hardware.aie.timing.slots import Slot
-from tilewright.hardware.aie.timing.trace import Op, read_traces
+from tilewright.hardware.aie.timing.trace import LoopFlag, Op, read_traces
 from tilewright.sim.adf.instrument import VendorOptions
 
 LOOP = 3
@@ -73,6 +73,7 @@ KERNELS = {
     "add, by pointers": "auto *x = at<aie::vector<int8, 32>>(0), *y = at<aie::vector<int8, 32>>(2);"
     + loop("*y = aie::add(*x, *at<aie::vector<int8, 32>>(1));"),
     "tiny loops inside": loop("for (int j = 0; j < 2; ++j) {" + SUM + "}"),
+    "ranged loops inside": loop("for (int j = 0; j < 2; ++j) chess_loop_range(2, ) {" + SUM + "}"),
     "short loops inside": loop("for (int j = 0; j < 8; ++j) {" + SUM + SUM + "}"),
     "scattered": loop("aie::store_v(at<int8>(2), aie::load_v<32>(at<int8>(0) + (i * i * 7 ^ i) % 32 * 32));"),
     "modes": loop(
@@ -301,6 +302,15 @@ def test_every_loop_that_is_not_unrolled_pays_to_start(timed):
     assert timed("add, unrolled", 100)[0].loop_cycles == 0
     assert timed("tiny loops inside", 100)[0].loop_cycles == LOOP
     assert timed("short loops inside", 20)[0].loop_cycles == 21 * LOOP
+
+
+def test_a_ranged_loop_shows_its_ends_unless_outer_loops_are_pipelined(timed):
+    hidden, _, trace = timed("ranged loops inside", 20)
+    executed = trace.instructions()
+    for each in executed:
+        each.offset &= ~int(LoopFlag.OVERLAPS_INNER) if each.op is Op.LOOP else -1
+    kept = select(executed, VEK280, CONSTANTS).instructions
+    assert (hidden.loop_cycles, sum(each.op is Op.LOOP for each in kept)) == (LOOP, 1 + 20)
 
 
 def test_unrolling_grows_the_program(timed):

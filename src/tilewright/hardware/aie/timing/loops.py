@@ -123,7 +123,8 @@ def _unrolls_unasked(loop: Loop, constants: Constants) -> bool:
         return False
     if len(loop.passes) == 1:
         return True
-    if loop.height > 1:
+    # The compiler keeps a loop that has `chess_loop_range`, and then only an outer pipeline hides its ends.
+    if loop.height > 1 or (loop.least_passes and not loop.flags & LoopFlag.OVERLAPS_INNER):
         return False
     ops = Counter(each.op for each in inside(loop.passes))
     # An emulated product of floats is some forty intrinsics until it is scheduled, and too large to copy.
