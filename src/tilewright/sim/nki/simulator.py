@@ -10,9 +10,10 @@ from functools import partial
 from typing import Any, Self
 
 from tilewright.errors import Refusal
+from tilewright.hardware.collector import collector_paused
 from tilewright.hardware.neuron import Device, device
 from tilewright.hardware.neuron.timing.profile import NeuronProfile
-from tilewright.hardware.neuron.timing.tally import build_profile, collector_paused
+from tilewright.hardware.neuron.timing.tally import build_profile
 from tilewright.hardware.neuron.timing.trace import Trace
 from tilewright.sim.nki.arguments import outline
 from tilewright.sim.nki.dtypes import Array

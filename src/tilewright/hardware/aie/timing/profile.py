@@ -16,6 +16,7 @@ from tilewright.hardware.aie.timing.selection import program_bytes
 from tilewright.hardware.aie.timing.stack import stack_bytes
 from tilewright.hardware.aie.timing.system import DdrPort, time_system
 from tilewright.hardware.aie.timing.trace import Traces
+from tilewright.hardware.collector import collector_paused
 from tilewright.hardware.profile import Profile, Table
 from tilewright.hardware.profile import Span as ProfileSpan
 from tilewright.hardware.timeline import Span, Timeline, Track
@@ -88,6 +89,7 @@ class AieProfile(Profile):
         return (Table("Each layer's use of its tiles", columns, rows),)
 
 
+@collector_paused()
 def profile(
     netlist: Netlist,
     device: Device,

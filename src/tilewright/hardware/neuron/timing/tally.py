@@ -1,11 +1,10 @@
 """Adds scheduled launches up to a profile. Times are in nanoseconds."""
 
-import gc
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from tilewright.hardware.collector import collector_paused
 from tilewright.hardware.neuron import Device, costs
 from tilewright.hardware.neuron.calibration import Kind
 from tilewright.hardware.neuron.timing.capacity import peak_bytes
@@ -139,18 +138,6 @@ def kind_of(traces: Sequence[Trace]) -> Kind:
     # An instruction that sums on the way writes its accumulator as well as its result.
     reduces = any(item.op in _REDUCTIONS or len(item.writes) > 1 for item in computing)
     return Kind.ROWS if reduces else Kind.STREAMING
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """The garbage collector would go over the growing graph again and again, and find nothing."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
 
 
 def build_profile(
