@@ -7,10 +7,15 @@ import numpy as np
 import pytest
 
 import tilewright
+from benchmarks import mlps
 from tests.support.aie import graph_of
+from tilewright.compiler import read_source
+from tilewright.compiler.translation import with_precision
+from tilewright.hardware.aie.devices import VEK280
 from tilewright.ir import Builder
 from tilewright.ir.ops import Reduction
 from tilewright.options import Options
+from tilewright.targets.aie.search.explore import find_design
 
 DATA = np.random.default_rng(0).standard_normal((64, 4, 8)).astype(np.float32)
 
@@ -38,6 +43,20 @@ def test_the_batch_is_searched_and_the_profile_keeps_the_budget(pooling, axis, i
     assert model.artifact.inputs["x"].shape[0] == model.artifact.options.batch > 1
     assert bool(model.artifact.options.copies) == (pooling is Reduction.SUM)
     assert tilewright.check(model, source, DATA).passed
+
+
+def test_tiles_that_the_rate_leaves_over_shorten_the_latency():
+    model = mlps.build(mlps.Mlp(128, [512] * 4))
+    graph = with_precision(read_source(model, Options(target="vek280")), Options(target="vek280")).graph
+
+    def estimate(**options):
+        return find_design(graph, Options(target="vek280", max_tiles=128, **options), VEK280).estimate
+
+    fastest, quickest = estimate(), estimate(optimize="latency")
+    interval = 1.06 * fastest.interval
+    paced = estimate(optimize="latency", min_rate=128e6 * VEK280.clock_mhz / interval)
+    assert paced.interval <= interval < quickest.interval
+    assert quickest.latency <= paced.latency < 0.9 * fastest.latency
 
 
 def test_a_refusal_gives_flags_that_work():

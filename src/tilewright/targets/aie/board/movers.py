@@ -63,6 +63,16 @@ class Mover:
         return {"memory": "tw::Line*", "descriptions": "const tw::Line*"}
 
 
+def mover_count(call_bytes: int, lanes: int, interval: int, device: Device) -> int:
+    """In one direction, for a call every `interval` cycles."""
+    wanted = ceil_div(call_bytes, max(interval, _LEAST_INTERVAL) * _MOVER_BYTES)
+    most = _MOVERS_PER_CONTROLLER * len(MEMORIES[device.name])
+    count = max(min(wanted, most), ceil_div(lanes, _MOST_LANES))
+    if wanted > most:  # DDR binds, so each controller gets as many movers.
+        count = round_up(count, len(MEMORIES[device.name]))
+    return min(count, lanes)
+
+
 def movers_of(plan: Plan, device: Device) -> list[Mover]:
     """Enough to keep up with the array, where DDR can. The busiest get their controllers first."""
     netlist, sizes = plan.netlist, lane_bytes(plan.netlist, {})
@@ -73,11 +83,7 @@ def movers_of(plan: Plan, device: Device) -> list[Mover]:
     movers: list[Mover] = []
     sides: list[tuple[Job, Sequence[Plio]]] = [("feed", netlist.input_plios), ("drain", netlist.output_plios)]
     for job, plios in sides:
-        wanted = ceil_div(load(plios), max(plan.interval_cycles, _LEAST_INTERVAL) * _MOVER_BYTES)
-        most = _MOVERS_PER_CONTROLLER * len(MEMORIES[device.name])
-        count = min(max(min(wanted, most), ceil_div(len(plios), _MOST_LANES)), len(plios))
-        if wanted > most:  # DDR binds, so each controller gets as many movers.
-            count = min(round_up(count, len(MEMORIES[device.name])), len(plios))
+        count = mover_count(load(plios), len(plios), plan.interval_cycles, device)
         lanes: list[list[Plio]] = [[] for _ in range(count)]
         for plio in sorted(plios, key=lambda plio: -sizes[plio.name]):
             min((each for each in lanes if len(each) < _MOST_LANES), key=load).append(plio)

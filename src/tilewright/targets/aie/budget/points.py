@@ -11,7 +11,7 @@ from tilewright.hardware.aie.timing.ddr import latency_cycles, noc_port_rate
 from tilewright.hardware.aie.timing.profile import AieProfile
 from tilewright.hardware.aie.timing.samples import ADAPTER_PL_CYCLES
 from tilewright.options import Options
-from tilewright.targets.aie.board.movers import BURST_BYTES
+from tilewright.targets.aie.board.movers import BURST_BYTES, mover_count
 from tilewright.targets.aie.board.workload import workload_of
 from tilewright.targets.aie.firmware import load_firmware, time_firmware, time_turns
 from tilewright.targets.aie.plan import Plan
@@ -114,6 +114,8 @@ def _streamed(options: Options, batch: int, figures: OnArray, device: Device) ->
 
 def _from_ddr(options: Options, batch: int, figures: OnArray, device: Device) -> tuple[float, float]:
     trip, rate = latency_cycles(device), noc_port_rate(device)
-    moving = figures.port_bytes * (trip / BURST_BYTES + 1 / rate)
-    turns = ceil_div(figures.port_bytes, figures.lane_bytes)
+    lanes = ceil_div(figures.port_bytes, figures.lane_bytes)
+    movers = mover_count(figures.port_bytes, lanes, round(figures.interval), device)
+    moving = figures.port_bytes / movers * (trip / BURST_BYTES + 1 / rate)
+    turns = ceil_div(lanes, movers)
     return figures.latency + (_DDR_TRIPS + turns) * trip + moving, max(figures.interval, moving)

@@ -74,7 +74,7 @@ def within_budget(graph: Graph, budget: Options, build: Build) -> Artifact:
         with suppress(Refusal):
             if not (point := simulated(artifact := build(budget))).excess(budget):
                 return _with_note(artifact, point)
-    for points in (survey.of_copies, partial(_of_layers, trials=trials)):
+    for points in (survey.of_copies, partial(_of_layers, trials=trials), survey.at_pace):
         trials.add(points(graph, budget))
         for _ in range(_ATTEMPTS):
             if not (guess := _most_promising(trials, budget)):

@@ -76,6 +76,21 @@ def of_layers(graph: Graph, options: Options) -> list[Point]:
     return points
 
 
+def at_pace(graph: Graph, options: Options) -> list[Point]:
+    """For a budget between the other designs: the shortest latency at its rate, with the model's batch."""
+    rows = rows_per_call(graph)
+    is_large = graph.operations > _LARGE_SAMPLE * (rows or 1)
+    if not (options.min_rate and options.max_latency) or options.copies or is_large:
+        return []
+    device = device_named(options.target)
+    chosen = replace(
+        options, optimize="latency", max_tiles=tile_budget(options, device), batch=rows or options.batch
+    )
+    with step("Mapping the layers for the rate"), suppress(Refusal):
+        return [_estimate(find_design(graph, chosen, device), chosen, rows or 1)]
+    return []
+
+
 def _of_a_large_network(graph: Graph, options: Options, device: Device) -> list[Point]:
     """Each design takes many seconds to find, so only those that the budget points to are sought."""
     own, points = rows_per_call(graph) or 1, list[Point]()

@@ -9,7 +9,7 @@ includes it. Then the router makes it, and if its answer is worse, the choice is
 
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -59,6 +59,8 @@ class Prices:
     """Between the cores and the memory tiles or the programmable logic."""
     sharing: bool = False
     """Whether light layers will share a tile, and so cost a part of one."""
+    frugal_layers: int = 0
+    """So many layers, from the first on, give no tile for a shorter latency."""
 
 
 @dataclass(frozen=True)
@@ -127,16 +129,20 @@ class Chooser:
 
     def choose(self, limit: float, prices: Prices) -> Choice:
         count = len(self.candidates)
-        lists = {each: self._shortlist(each, limit, prices) for each in set(self.candidates)}
-        short = [lists[each] for each in self.candidates]
-        own = [self._own_cost(layer, short[layer], limit, prices) for layer in range(count)]
+        frugal = replace(prices, cycle=min(prices.cycle, 1 / limit))
+        priced = [frugal if layer < prices.frugal_layers else prices for layer in range(count)]
+        kinds = list(zip(self.candidates, priced, strict=True))
+        lists = {kind: self._shortlist(kind[0], limit, kind[1]) for kind in set(kinds)}
+        short = [lists[kind] for kind in kinds]
+        own = [self._own_cost(layer, short[layer], limit, priced[layer]) for layer in range(count)]
         edges: dict[int, tuple[_Edge, Numbers]] = {}
         known: dict[Hashable, _Edge] = {}
         for layer in reversed(range(count)):
             if tie := self._ties[layer]:
                 producer, operand = tie
-                if (key := self._link_key(layer)) not in known:
-                    known[key] = self._edge(producer, short[producer], layer, operand, short[layer], prices)
+                if (key := (self._link_key(layer), priced[producer], priced[layer])) not in known:
+                    ends = producer, short[producer], layer, operand, short[layer]
+                    known[key] = self._edge(*ends, priced[producer])
                 total = known[key].cost + own[layer]
                 own[producer] = own[producer] + total.min(axis=1)
                 edges[layer] = known[key], total

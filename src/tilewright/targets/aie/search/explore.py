@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 from itertools import islice
@@ -13,6 +14,7 @@ from tilewright.hardware.aie.devices import Device
 from tilewright.hardware.aie.mapping.routing import PATIENCE
 from tilewright.ir import Graph, Node
 from tilewright.options import Goal, Options
+from tilewright.passes.batching import rows_per_call
 from tilewright.targets.aie.allocation.design import Design, DoesNotFit
 from tilewright.targets.aie.costs.pipeline import Estimate
 from tilewright.targets.aie.loops.rolling import NothingRepeats
@@ -33,6 +35,7 @@ from tilewright.targets.aie.search.trials import (
     Trial,
     ladder,
     less_crowded,
+    paced,
     trials,
     usual_crowding,
 )
@@ -79,7 +82,13 @@ def find_design(graph: Graph, options: Options, device: Device, timer: Timer | N
         found = islice(search.best_first(options.optimize), _FINALISTS if timer else 1)
         return [replace(each, estimate=timer(each)) if timer else each for each in found]
 
-    return best_for(options.optimize, _front(graph, options, device, finalists))
+    best = best_for(options.optimize, _front(graph, options, device, finalists))
+    if options.optimize == "latency" and options.min_rate:
+        interval = 1e6 * device.clock_mhz * (rows_per_call(graph) or 1) / options.min_rate
+        if best.estimate.interval > interval:
+            with suppress(Refusal):
+                return best_for("latency", _front(graph, options, device, lambda x: x.at_pace(interval), 1))
+    return best
 
 
 def pareto_set(graph: Graph, options: Options, device: Device) -> list[Design]:
@@ -94,10 +103,12 @@ def pareto_set(graph: Graph, options: Options, device: Device) -> list[Design]:
     return _front(graph, options, device, spread)
 
 
-def _front(graph: Graph, options: Options, device: Device, designs: _Designs) -> list[Design]:
+def _front(
+    graph: Graph, options: Options, device: Device, designs: _Designs, resorts: int | None = None
+) -> list[Design]:
     """If no mapping gives a design, the refusal is that of the first."""
     refusals = []
-    for resort in mappings(graph, options, device):
+    for resort in mappings(graph, options, device)[:resorts]:
         found: list[Design] = []
         for mapping in resort:
             try:
@@ -166,6 +177,11 @@ class Search:
                 yield first
                 yield from designs
                 return
+
+    def at_pace(self, interval: float) -> Iterator[Design]:
+        """The design of the shortest latency that takes a call in so many cycles, if there is one."""
+        designs = self.legal(paced(self.chooser, self.space.budget, interval), "latency")
+        return islice((design for design in designs if design.estimate.interval <= interval), 1)
 
     def legal(self, pending: list[Trial], goal: Goal) -> Iterator[Design]:
         """Best first. The rules are checked last, since that takes longest."""
@@ -279,7 +295,8 @@ class Search:
     def _build(self, choice: Choice, wiring: Wiring, trial: Trial, goal: Goal) -> Design | None:
         """None if it has been built before. Raises DoesNotFit."""
         space = self.space
-        limit = math.inf if goal == "latency" else trial.limit if choice.sharing else wiring.slowest_layer
+        limit = trial.limit if choice.sharing or trial.keeps_pace else wiring.slowest_layer
+        limit = math.inf if goal == "latency" and not trial.keeps_pace else limit
         options = (each.options[pick] for each, pick in zip(space.candidates, choice.picks, strict=True))
         decisions = Decisions(
             release=RELEASE,

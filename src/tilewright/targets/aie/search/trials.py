@@ -1,7 +1,7 @@
 """Which limits and prices the search tries, and what it tries next when a design lacks tiles or streams."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
@@ -37,6 +37,9 @@ _FEWER_STREAMS = 0.92
 _LATENCY_STEP = 1.6
 _LOOP_STREAM_PRICES = (2.0, 6.0)
 _LOOP_TRIALS, _LOOP_STEP = 7, 1.35
+_BLOCKS_STALL, _LINES_STALL = 1.02, 1.13
+"""The profiled interval over the estimated one, for the 7-layer MLP and for ResNet-50."""
+_MOST_FAVOURED = 6
 _OPTIMISM = 0.9
 """Fusion, which comes after the choice of splits, may shorten the latency to this share."""
 
@@ -53,6 +56,8 @@ class Trial:
     """Whether to keep to the fewest rows, so that the streams spread over all the columns."""
     seed: int = 0
     """Of the annealing."""
+    keeps_pace: bool = False
+    """Whether fusion must keep to the limit too, though the goal is latency."""
     too_cheap: float = field(default=0.0, compare=False)
     too_dear: float = field(default=math.inf, compare=False)
     """The prices of a stream at which the streams, and the tiles, were last too many."""
@@ -100,6 +105,31 @@ def trials(goal: Goal, chooser: Chooser, budget: int) -> Iterator[list[Trial]]:
         yield [
             Trial(math.inf, math.inf, Prices(_NEGLIGIBLE**3, price, not chooser.parts.is_looped), low=True)
         ]
+
+
+def paced(chooser: Chooser, budget: int, interval: float) -> list[Trial]:
+    """For the shortest latency at a given rate. The tiles that the rate leaves over go to the latency."""
+    parts = chooser.parts
+    limit = interval / (_LINES_STALL if parts.is_line_buffered else _BLOCKS_STALL)
+    if parts.is_looped or chooser.least_tiles(limit, sharing=False) > budget:
+        return []
+    streams = _SCARCE_STREAMS if parts.is_line_buffered else (STREAM_PRICE,)
+    prices = (*(price * limit for price in _CYCLE_PRICES), *_INTERVAL_PRICES, 2, 1)
+    found = [x for stream in streams for x in islice(_fitting(chooser, budget, limit, stream, prices), 3)]
+    if not parts.is_line_buffered:
+        found += _for_the_last_layers(chooser, budget, limit)
+    return sorted(replace(trial, keeps_pace=True) for trial in found)
+
+
+def _for_the_last_layers(chooser: Chooser, budget: int, limit: float) -> Iterator[Trial]:
+    """At any one price, equal layers all take more tiles or none does. There may be tiles for a few."""
+    count = len(chooser.candidates)
+    for tiles in _INTERVAL_PRICES[::3]:
+        for frugal in range(max(count - _MOST_FAVOURED, 1), count):
+            choice = chooser.choose(limit, prices := Prices(tiles / limit, STREAM_PRICE, False, frugal))
+            if choice.tiles <= budget:
+                promise = _OPTIMISM * merit("latency", limit, choice.latency, choice.tiles)
+                yield Trial(promise, limit, prices, steps=_PRICE_STEPS)
 
 
 def ladder(chooser: Chooser, budget: int) -> Iterator[Trial]:
@@ -181,12 +211,18 @@ def _for_loops(chooser: Chooser, budget: int, slowest: float) -> Iterator[Trial]
 def _filling(chooser: Chooser, budget: int, limit: float) -> Iterator[Trial]:
     """For each price of a stream, the dearest latency that leaves both tiles and streams enough."""
     for stream in _SCARCE_STREAMS:
-        for prices in (Prices(tiles / limit, stream) for tiles in _INTERVAL_PRICES):
-            choice = chooser.choose(limit, prices)
-            fits = chooser.crowding(choice) <= usual_crowding(chooser.parts)
-            if fits and choice.tiles <= _PACKED_SHARE * budget:
-                yield Trial(_OPTIMISM * merit("latency", limit, choice.latency, choice.tiles), limit, prices)
-                break
+        yield from islice(_fitting(chooser, budget, limit, stream, _INTERVAL_PRICES), 1)
+
+
+def _fitting(
+    chooser: Chooser, budget: int, limit: float, stream: float, interval_prices: Iterable[float]
+) -> Iterator[Trial]:
+    """Dearest first, at those prices of latency that leave both tiles and streams enough."""
+    for prices in (Prices(tiles / limit, stream) for tiles in sorted(interval_prices, reverse=True)):
+        choice = chooser.choose(limit, prices)
+        fits = chooser.crowding(choice) <= usual_crowding(chooser.parts)
+        if fits and choice.tiles <= _PACKED_SHARE * budget:
+            yield Trial(_OPTIMISM * merit("latency", limit, choice.latency, choice.tiles), limit, prices)
 
 
 def _slowest(chooser: Chooser) -> float:
