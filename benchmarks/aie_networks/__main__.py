@@ -3,13 +3,14 @@
     python -m benchmarks.aie_networks [NAME ...] [--target vek280] [--shared ../shared/models]
 
 Rates and latencies are modelled, from packed codes in DDR to packed codes in DDR. A name that ends in
-`:latency` is compiled with `--optimize latency`. The small models come from the --shared folder, and are left
-out if there is none. It needs PyTorch.
+`:latency` is compiled with `--optimize latency`, and one that ends in `:budget` with a rate and a latency to
+meet. The small models come from the --shared folder, and are left out if there is none. It needs PyTorch.
 """
 
 import argparse
 import logging
 import os
+import re
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -22,7 +23,6 @@ import tilewright
 from benchmarks import mlps
 from benchmarks.aie_networks import models
 from tilewright.hardware.aie.devices import DEVICES
-from tilewright.options import Goal
 
 DPU = {"resnet50": 4432, "resnet18": 6145, "mobilenetv2": 4237}
 """Images a second that AMD measured on a VEK280, with 14 in flight (the Vitis AI 3.5 model zoo)."""
@@ -32,7 +32,12 @@ PUBLISHED = {
     "espcn": "espcn/quant_model.onnx",
 }
 NETWORKS = (*models.MODELS, "mlp7", *PUBLISHED)
-ROWS = (*models.MODELS, "mlp7", "resnet50:latency", *(f"{name}:latency" for name in PUBLISHED))
+VARIANTS: dict[str, dict[str, Any]] = {
+    **{name: {} for name in NETWORKS},
+    **{f"{name}:latency": {"optimize": "latency"} for name in NETWORKS},
+    "mlp7:budget": {"min_rate": 40.9e6, "max_latency": 21},  # That rate is 150 TOPS.
+}
+ROWS = (*models.MODELS, "mlp7", "mlp7:budget", "resnet50:latency", *(f"{x}:latency" for x in PUBLISHED))
 _COLUMNS = (
     "Network",
     "Tiles",
@@ -40,7 +45,9 @@ _COLUMNS = (
     "AMD's DPU, measured",
     "TOPS",
     "Latency, us",
+    "at the array's edge",
     "Time over its roofline",
+    "Placement gap",
     "`check`",
     "CPU s to compile",
     "to check and profile",
@@ -65,10 +72,10 @@ def case_of(name: str, folder: Path, shared: Path) -> Case:
     return Case(path, {"calibrate": sample, "min_sqnr": -100}, sample)
 
 
-def cells(name: str, case: Case, target: str, goal: Goal) -> Iterator[str]:
+def cells(name: str, case: Case, target: str, options: dict[str, Any]) -> Iterator[str]:
     start = _cpu_seconds()
     try:
-        model = tilewright.load(tilewright.compile(case.path, target=target, optimize=goal, **case.options))
+        model = tilewright.load(tilewright.compile(case.path, target=target, **options, **case.options))
     except tilewright.Refusal as refusal:
         yield f"refused: {refusal.problems[0].what}"
         return
@@ -80,9 +87,12 @@ def cells(name: str, case: Case, target: str, goal: Goal) -> Iterator[str]:
     rows = next(iter(model.artifact.program.graph.inputs.values())).shape[0] if name in mlps.MLPS else 1
     call_us = 1e6 * rows / profile["samples_per_second"]
     yield from (str(profile["tiles"]), f"{profile['samples_per_second']:,.0f}")
-    yield f"{DPU[name]:,}" if name in DPU and goal == "throughput" else ""
+    yield f"{DPU[name]:,}" if name in DPU and not options else ""
     yield f"{profile['tops'] * profile['interval_us'] / call_us:.1f}"
-    yield from (f"{profile['system_latency_us']:,.1f}", f"{call_us / profile['roofline_us']:.2f}")
+    yield from (f"{profile[key]:,.1f}" for key in ("system_latency_us", "latency_us"))
+    yield f"{call_us / profile['roofline_us']:.2f}"
+    gap = re.search(r"within (\S+)% of optimal", " ".join(model.artifact.program.summary.notes))
+    yield f"{float(gap[1]) if gap else 0:.0f} %"
     yield "fails" if failures else "passes"
     yield from (f"{compiled - start:.0f}", f"{_cpu_seconds() - compiled:.0f}")
 
@@ -97,18 +107,17 @@ def main() -> int:
     parser.add_argument("--target", choices=DEVICES, default="vek280")
     parser.add_argument("--shared", type=Path, default=Path("../shared/models"))
     args = parser.parse_args()
-    known = {f"{name}{goal}" for name in NETWORKS for goal in ("", ":latency")}
-    if unknown := set(args.names) - known:
+    if unknown := set(args.names) - set(VARIANTS):
         parser.error(f"there is no network {', '.join(sorted(unknown))}")
     at_hand = [each for each in ROWS if each.partition(":")[0] not in PUBLISHED or args.shared.is_dir()]
     logging.getLogger("tilewright").setLevel(logging.ERROR)
     print("|", " | ".join(_COLUMNS), "|\n|" + "---|" * len(_COLUMNS))
     passed = True
     for title in args.names or at_hand:
-        name, _, for_latency = title.partition(":")
+        name = title.partition(":")[0]
         with tempfile.TemporaryDirectory() as folder:
             case = case_of(name, Path(folder), args.shared)
-            row = list(cells(name, case, args.target, "latency" if for_latency else "throughput"))
+            row = list(cells(name, case, args.target, VARIANTS[title]))
         passed &= "passes" in row
         print(f"| `{title}` |", " | ".join(row), "|", flush=True)
     return int(not passed)

@@ -1,27 +1,31 @@
 """Simulated annealing, which shortens the wires of a large floor and spreads its streams over the columns."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import accumulate
 from random import Random
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tilewright.hardware.aie.devices import Device
 from tilewright.targets.aie.placement.greedy import Spots
-from tilewright.targets.aie.placement.problem import COLUMN_COST, Floor, Spot, Wire
+from tilewright.targets.aie.placement.problem import COLUMN_COST, HEIGHT_COST, Floor, Spot
 
-_HOT, _COLD = 4 * COLUMN_COST, COLUMN_COST / 4
+_HOT, _COLD = 8 * COLUMN_COST, COLUMN_COST / 3
 """At first a move may lengthen the wires by a few tiles, and at last hardly at all."""
 _REACH = 3
 """In tiles, how far from its neighbour a block is aimed."""
 _MOST_EVICTED = 16
 _MUCH_LARGER = 8
 """A block with so many times another's tiles may push it anywhere, or it could hardly ever move."""
-_MOVES_PER_BLOCK, _MOVES_PER_LARGE_BLOCK = 300, 1000
+_MOVES_PER_BLOCK, _MOVES_PER_LARGE_BLOCK = 1500, 1000
+"""About a second for ResNet-50."""
 EASY_SHARE = 0.6
 """Of a column's streams, what leaves the router room for those that pass through on their way sideways."""
 _CROWDING_COST = 2 * COLUMN_COST
 """For the square of the streams beyond that. One too many takes a detour of two tiles."""
+_TRIO_WEIGHT, _DDR_WEIGHT = 0.5, 3
+"""Of three neighbouring columns' excess together, and of streams that a column's PLIOs cannot bring."""
 
 
 class Load(NamedTuple):
@@ -47,11 +51,11 @@ def annealed(
         _MOVES_PER_BLOCK * len(start),
     )
     movable = [n for n, block in enumerate(floor.blocks) if block.pinned is None and state.wires[n]]
-    weights = [sum(1 + x.up + x.down for x in loads[n]) or 1 for n in movable]
+    odds = list(accumulate(sum(1 + x.up + x.down for x in loads[n]) or 1 for n in movable))
     best, least, added = start, 0.0, 0.0
     for step in range(moves if movable else 0):
-        block = random.choice(movable) if step % 3 else random.choices(movable, weights)[0]
-        wire = random.choice(state.wires[block])
+        block = random.choice(movable) if step % 3 else random.choices(movable, cum_weights=odds)[0]
+        wire = floor.wires[random.choice(state.wires[block])]
         near = state.spots[wire.source + wire.target - block if step % 4 else block]
         spot = Spot(near.column + round(random.gauss(0, _REACH)), near.row + random.randint(-_REACH, _REACH))
         if moved := state.room_for(block, spot):
@@ -89,6 +93,25 @@ def large_first(
     return tuple(spots[n] for n in range(len(start)))
 
 
+def crowding(
+    floor: Floor, spots: Spots, loads: Sequence[Sequence[Load]], device: Device, west: int
+) -> tuple[float, float]:
+    """What crowded columns cost, and a bound: squares add up to least if the streams are evenly spread."""
+    state, columns = _State(floor, spots, loads, device, west), floor.columns
+
+    def spread(excess: float, among: int) -> float:
+        return max(excess, 0) ** 2 / among
+
+    least = _DDR_WEIGHT * spread(sum(state.from_ddr), columns)
+    for side in (state.up, state.down):
+        least += spread(sum(side), columns)
+        # Every third trio makes a set that holds each column once, unless it misses one at an edge.
+        for middles in (range(0, columns, 3), range(1, columns, 3)):
+            if middles and middles[-1] >= columns - 2:
+                least += _TRIO_WEIGHT * spread(sum(side), len(middles))
+    return sum(state.crowded.values()), _CROWDING_COST * least
+
+
 class _State:
     def __init__(
         self, floor: Floor, start: Spots, loads: Sequence[Sequence[Load]], device: Device, west: int
@@ -97,17 +120,20 @@ class _State:
         self.choices = [floor.choices(block) for block in range(len(start))]
         self.masks = [choices[spot] for choices, spot in zip(self.choices, start, strict=True)]
         self.taken = sum(self.masks)
-        self.wires: list[list[Wire]] = [[] for _ in start]
-        for wire in floor.wires:
-            self.wires[wire.source].append(wire)
-            self.wires[wire.target].append(wire)
-        self.slack = {wire: floor.slack(wire) for wire in floor.wires}
-        self.loads = loads
-        self.up, self.down = ([-EASY_SHARE * most] * floor.columns for most in (switch.north, switch.south))
-        """For each column, the streams beyond its easy share."""
+        self.wires: list[list[int]] = [[] for _ in start]
+        for number, wire in enumerate(floor.wires):
+            self.wires[wire.source].append(number)
+            self.wires[wire.target].append(number)
+        self._spans = [(*x.ends, *floor.slack(x), x.column_cost, x.row_cost) for x in floor.wires]
+        self.loads = [_by_column(each) for each in loads]
+        self._felt = [{x.column + step for x in each for step in (-1, 0, 1)} for each in loads]
+        self.up, self.down = ([-EASY_SHARE * x] * floor.columns + [0] for x in (switch.north, switch.south))
+        """For each column, the streams beyond its easy share. A last zero lies beyond both edges."""
         plios = device.max_input_plios() / len(device.pl_columns) - 1
         self.from_ddr = [-plios * (west + column in device.pl_columns) for column in range(floor.columns)]
-        self._book(range(len(start)), 1)
+        for block, spot in enumerate(start):
+            self._book(block, spot.column, 1)
+        self.crowded = {column: self._crowding(column) for column in range(floor.columns)}
 
     def room_for(self, block: int, spot: Spot) -> dict[int, Spot] | None:
         """New spots for the block and for those that it evicts, if there are any."""
@@ -120,9 +146,8 @@ class _State:
         taken = self.taken - sum(self.masks[n] for n in (block, *evicted)) + mask
         for other in evicted:
             at, choices = self.spots[other], self.choices[other]
-            mirrored = Spot(old.column + at.column - spot.column, old.row + at.row - spot.row)
-            nearby = (Spot(x.column + a, x.row + b) for x in (mirrored, at) for a, b in _AROUND)
-            free = next((x for x in nearby if not choices.get(x, -1) & taken), None)
+            mirrored = old.column + at.column - spot.column, old.row + at.row - spot.row
+            free = _free_near((mirrored, at), choices, taken)
             if free is None and self.masks[other].bit_count() * _MUCH_LARGER <= mask.bit_count():
                 anywhere = (x for x, tiles in choices.items() if not tiles & taken)
                 free = min(
@@ -136,43 +161,66 @@ class _State:
     def move_if(self, moved: dict[int, Spot], most: float) -> float:
         """Unless that adds more than `most` to the cost. Gives what it has added."""
         wires = {wire for block in moved for wire in self.wires[block]}
-        before, old = self._cost(wires, moved), {block: self.spots[block] for block in moved}
+        old = {block: self.spots[block] for block in moved}
+        added = -self._lengths(wires, moved)
         self._put(moved)
-        if (added := self._cost(wires, moved) - before) > most:
+        shifted = [block for block in moved if moved[block].column != old[block].column]
+        touched = {at[n].column + x for n in shifted for at in (old, moved) for x in self._felt[n]}
+        crowded = {x: self._crowding(x) for x in touched if 0 <= x < self.floor.columns}
+        added += self._lengths(wires, moved) + sum(cost - self.crowded[x] for x, cost in crowded.items())
+        if added > most:
             self._put(old)
             return 0
+        self.crowded |= crowded
         for block, spot in moved.items():
             self.taken += self.choices[block][spot] - self.masks[block]
             self.masks[block] = self.choices[block][spot]
         return added
 
     def _put(self, spots: dict[int, Spot]) -> None:
-        self._book(spots, -1)
         for block, spot in spots.items():
+            if spot.column != self.spots[block].column:
+                self._book(block, self.spots[block].column, -1)
+                self._book(block, spot.column, 1)
             self.spots[block] = spot
-        self._book(spots, 1)
 
-    def _book(self, blocks: Iterable[int], sign: int) -> None:
-        for block in blocks:
-            for column, up, down, from_ddr in self.loads[block]:
-                self.from_ddr[self.spots[block].column + column] += sign * from_ddr
-                self.up[self.spots[block].column + column] += sign * up
-                self.down[self.spots[block].column + column] += sign * down
+    def _book(self, block: int, west: int, sign: int) -> None:
+        for column, up, down, from_ddr in self.loads[block]:
+            self.from_ddr[west + column] += sign * from_ddr
+            self.up[west + column] += sign * up
+            self.down[west + column] += sign * down
 
-    def _cost(self, wires: set[Wire], blocks: dict[int, Spot]) -> float:
-        total = _CROWDING_COST * sum(
-            excess * excess for excess in self.up + self.down + 3 * self.from_ddr if excess > 0
-        )
-        # Streams can spill into the columns beside theirs, if there are any and those have room.
+    def _crowding(self, column: int) -> float:
+        """Streams can spill into the columns beside theirs, if there are any and those have room."""
+        total = _DDR_WEIGHT * excess * excess if (excess := self.from_ddr[column]) > 0 else 0.0
         for side in (self.up, self.down):
-            trios = map(sum, zip([0.0, *side], side, [*side[1:], 0.0], strict=False))
-            total += _CROWDING_COST / 2 * sum(excess * excess for excess in trios if excess > 0)
-        total += sum(self.floor.height_cost(block, self.spots[block]) for block in blocks)
+            own = side[column]
+            trio = side[column - 1] + own + side[column + 1]
+            total += (own * own if own > 0 else 0) + (_TRIO_WEIGHT * trio * trio if trio > 0 else 0)
+        return _CROWDING_COST * total
+
+    def _lengths(self, wires: set[int], blocks: dict[int, Spot]) -> float:
+        spots = self.spots
+        total = HEIGHT_COST * sum([spots[block].row for block in blocks])
         for wire in wires:
-            source, target, slack = self.spots[wire.source], self.spots[wire.target], self.slack[wire]
-            total += wire.column_cost * abs(target.column - source.column - slack.column)
-            total += wire.row_cost * abs(target.row - source.row - slack.row)
+            source, target, east, north, column_cost, row_cost = self._spans[wire]
+            (left, low), (right, high) = spots[source], spots[target]
+            total += column_cost * abs(right - left - east) + row_cost * abs(high - low - north)
         return total
+
+
+def _free_near(aims: Sequence[tuple[int, int]], choices: Mapping[Any, int], taken: int) -> Spot | None:
+    """Plain pairs are looked up, since to make each a Spot would take most of the annealing's time."""
+    for column, row in aims:
+        for east, north in _AROUND:
+            if not choices.get((column + east, row + north), -1) & taken:
+                return Spot(column + east, row + north)
+    return None
+
+
+def _by_column(loads: Sequence[Load]) -> list[Load]:
+    columns = {load.column: [x[1:] for x in loads if x.column == load.column] for load in loads}
+    return [Load(column, *map(sum, zip(*found, strict=True))) for column, found in columns.items()]
 
 
 _AROUND = sorted(

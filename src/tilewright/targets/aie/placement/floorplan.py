@@ -1,7 +1,7 @@
 """Which layers share a tile, and on which tile each kernel lies."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from tilewright.counting import ceil_div
 from tilewright.hardware.aie.devices import Device
@@ -9,7 +9,7 @@ from tilewright.hardware.aie.netlist import Tile
 from tilewright.targets.aie.model.layer import RESERVED_BYTES, Split
 from tilewright.targets.aie.model.region import Region
 from tilewright.targets.aie.placement import Block, Floor, Placement, Spot, Wire, place
-from tilewright.targets.aie.placement.annealing import EASY_SHARE, annealed, large_first
+from tilewright.targets.aie.placement.annealing import EASY_SHARE, annealed, crowding, large_first
 from tilewright.targets.aie.placement.footprint import footprint
 from tilewright.targets.aie.placement.greedy import packed
 from tilewright.targets.aie.placement.problem import COLUMN_COST
@@ -130,7 +130,9 @@ def _plan(
         if wiring.parts.is_looped and not pinned:
             spots = large_first(floor, spots, loads, device, edge, seed)
         spots = annealed(floor, spots, loads, device, edge, seed)
-        placement = replace(placement, spots=spots, cost=floor.cost(spots) / COLUMN_COST)
+        crowded, least = crowding(floor, spots, loads, device, edge)
+        cost, bound = (floor.cost(spots) + crowded) / COLUMN_COST, placement.lower_bound + least / COLUMN_COST
+        placement = Placement(spots, round(cost, 2), round(bound, 2))
 
     # Cost does not depend on the column, so the design moves over the columns that reach the logic.
     west = min(spot.column for spot in placement.spots)

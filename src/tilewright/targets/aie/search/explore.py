@@ -62,7 +62,7 @@ _ROUTER_ROUNDS = 4
 """How often splits are chosen again because a link is dearer than its forecast."""
 _ROUTER_PATIENCE = 300
 _MANY_LAYERS = 20
-_SEEDS = 4
+_SEEDS = 6
 """How often a loop is placed, since its weights crowd some columns more in one placement than in another."""
 _HUGE_BYTES, _HUGE_MISSES = 8 << 20, 2
 """The router takes seconds to give up on so large a tensor, and another split seldom helps. Turns do."""

@@ -15,8 +15,8 @@ STREAM_PRICE = 0.05
 USUAL_CROWDING = 0.6
 """The share of the streams below the cores that can usually be routed."""
 _STRAIGHT_CROWDING = 0.85
-_LOOP_CROWDING = 0.72
-"""Of BERT-base's loops, about one placement in four can be routed at 0.69, and none was beyond this."""
+_LOOP_CROWDING = 0.73
+"""Of BERT-base's loops, about one placement in four can be routed at this, and none was at 0.75."""
 _CYCLE_PRICES = (2.0, 0.3, 0.05, 0.008, 0.001)
 """In tiles, for a cycle of latency: from what suits a trigger to what suits an image."""
 _INTERVAL_PRICES = (120, 90, 65, 45, 33, 25, 18, 12, 8, 4)
@@ -35,8 +35,8 @@ _CLOSE_PRICES = 1.2
 _FEWER_STREAMS = 0.92
 """After a design that could not be routed, the next may have this share of its streams."""
 _LATENCY_STEP = 1.6
-_LOOP_STREAM_PRICES = (2.0, 6.0)
-_LOOP_TRIALS, _LOOP_STEP = 7, 1.35
+_LOOP_STREAM_PRICES = (2.0, 6.0, 12.0)
+_LOOP_TRIALS, _LOOP_STEP = 11, 1.2
 _BLOCKS_STALL, _LINES_STALL = 1.02, 1.13
 """The profiled interval over the estimated one, for the 7-layer MLP and for ResNet-50."""
 _MOST_FAVOURED = 6

@@ -119,7 +119,7 @@ class TiledProduct(Layer):
     @property
     def geometry(self) -> Hashable:
         operands = tuple((x.shape, x.dtype, x.is_constant) for x in (self._left, self._right))
-        return type(self), operands, self.replays_inputs, self._epilogue.geometry
+        return type(self), operands, self.replays_inputs, self._epilogue.geometry, self._is_uniform
 
     def splits(self, tiles: int) -> Iterator[Split]:
         mmul, products = self._mmul, ceil_div(self._depth, self._mmul.k)
