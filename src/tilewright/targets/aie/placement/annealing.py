@@ -19,7 +19,8 @@ _MOST_EVICTED = 16
 _MUCH_LARGER = 8
 """A block with so many times another's tiles may push it anywhere, or it could hardly ever move."""
 _MOVES_PER_BLOCK, _MOVES_PER_LARGE_BLOCK = 1500, 1000
-"""About a second for ResNet-50."""
+_MOST_MOVES = 110_000
+"""About two seconds."""
 EASY_SHARE = 0.6
 """Of a column's streams, what leaves the router room for those that pass through on their way sideways."""
 _CROWDING_COST = 2 * COLUMN_COST
@@ -48,7 +49,7 @@ def annealed(
     state, random, moves = (
         _State(floor, start, loads, device, west),
         Random(seed),
-        _MOVES_PER_BLOCK * len(start),
+        min(_MOVES_PER_BLOCK * len(start), _MOST_MOVES),
     )
     movable = [n for n, block in enumerate(floor.blocks) if block.pinned is None and state.wires[n]]
     odds = list(accumulate(sum(1 + x.up + x.down for x in loads[n]) or 1 for n in movable))

@@ -20,6 +20,8 @@ from tilewright.targets.aie.routing.wiring import Wiring
 
 _WIRES_PER_OPERAND = 2
 _FEW_BLOCKS = 14
+_MANY_BLOCKS = 40
+"""Among more, branching moves only the last few, and the annealing undoes that."""
 _FLAT = 12
 """The most tiles of a block that may lie in one row."""
 
@@ -122,7 +124,8 @@ def _plan(
     floor = Floor(columns, rows, tuple(blocks), tuple(wires))
     # The bound is tight only for one small tree of blocks, so other floors get a share of the nodes.
     provable = len(floor.wires) < len(blocks) <= _FEW_BLOCKS and len(floor.groups()) == 1
-    if (placement := place(floor, nodes if provable else nodes // 25)) is None:
+    is_a_start = wiring.parts.streams_weights and len(blocks) > _MANY_BLOCKS
+    if (placement := place(floor, nodes if provable else 0 if is_a_start else nodes // 25)) is None:
         return None
 
     if wiring.parts.streams_weights and nodes:
@@ -130,8 +133,11 @@ def _plan(
         if wiring.parts.is_looped and not pinned:
             spots = large_first(floor, spots, loads, device, edge, seed)
         spots = annealed(floor, spots, loads, device, edge, seed)
-        crowded, least = crowding(floor, spots, loads, device, edge)
-        cost, bound = (floor.cost(spots) + crowded) / COLUMN_COST, placement.lower_bound + least / COLUMN_COST
+        crowded, evenly = crowding(floor, spots, loads, device, edge)
+        cost, bound = (
+            (floor.cost(spots) + crowded) / COLUMN_COST,
+            placement.lower_bound + evenly / COLUMN_COST,
+        )
         placement = Placement(spots, round(cost, 2), round(bound, 2))
 
     # Cost does not depend on the column, so the design moves over the columns that reach the logic.
