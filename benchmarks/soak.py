@@ -42,12 +42,13 @@ _FP32_TOLERANCE = 1e-4
 """The numerical contract's."""
 
 
-def options_for(seed: int, family: str | None) -> tuple[str, str, dict[str, Any]]:
+def options_for(seed: int, family: str | None, wanted: str | None = None) -> tuple[str, str, dict[str, Any]]:
     """The model's structure, its scheme of quantization, and the options."""
     draw = random.Random(seed)
     targets = [name for name in TARGET_WEIGHTS if family in (None, TARGETS[name])]
     (target,) = draw.choices(targets, [TARGET_WEIGHTS[name] for name in targets])
     (structure,) = draw.choices(*zip(*STRUCTURES[TARGETS[target]].items(), strict=True))
+    structure = wanted or structure
     scheme = "float" if structure == "stateful" else draw.choice(SCHEMES)
     options: dict[str, Any] = {"target": target, "optlevel": draw.choice([1, 2, 2, 3])}
     if TARGETS[target] == "aie":
@@ -114,14 +115,17 @@ def main() -> int:
     parser.add_argument(
         "--sanitize", action="store_true", help="build the C++ under AddressSanitizer and UBSan"
     )
+    parser.add_argument("--structure", help="only this one of the family's")
     args = parser.parse_args()
+    if args.structure and args.structure not in STRUCTURES.get(args.family, ()):
+        parser.error(f"--structure needs a --family that has it: {STRUCTURES}")
     if args.sanitize and "LD_PRELOAD" not in os.environ:
         return subprocess.call(
             [sys.executable, "-m", __spec__.name, *sys.argv[1:]], env=sanitizer_environment()
         )
     counts: Counter[tuple[str, str]] = Counter()
     for seed in range(*map(int, args.seeds.split(":"))):
-        structure, scheme, options = options_for(seed, args.family)
+        structure, scheme, options = options_for(seed, args.family, args.structure)
         try:
             detail = fault_of(seed, structure, scheme, options, args.sanitize)
             outcome = "failed" if detail else "passed"
