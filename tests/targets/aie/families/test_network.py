@@ -81,6 +81,21 @@ def test_short_factors_keep_the_contract_and_leave_powers_of_two_exact(scale, is
     assert np.mean(before == after) >= 0.99
 
 
+def test_rectified_sums_are_shortened_without_a_sign():
+    """The least gain is so small that a sign would cost too many codes."""
+    rng, b = np.random.default_rng(3), Builder("dense")
+    x = b.input("x", (64, 64), DType.I8)
+    sums = b.apply(ops.MatMul(DType.I32), x, b.constant(random_values(rng, DType.I8, (64, 16))))
+    op = Requantize(DType.U8, Quantization.of(DType.U8, 0.03), 39, 0, 255)
+    multipliers = b.constant([2**28 + 2**20, *rng.integers(2**30, 2**31, 15)], DType.I32)
+    graph = graph_of(b.apply(op, b.constant(0, DType.I32), sums, multipliers))
+    shorter, inputs = with_short_factors(graph), {"x": random_values(rng, DType.I8, x.shape)}
+    assert DType.U16 in {node.dtype for node in shorter.nodes}
+    before, after = (interpreter.run(each, inputs)["y0"].astype(int) for each in (graph, shorter))
+    assert {0, 255} <= set(before.ravel())
+    assert np.abs(before - after).max() <= 1 and np.mean(before == after) >= 0.99
+
+
 def test_a_sum_of_squares_stays_in_codes():
     b = Builder("score")
     x = b.input("x", (4, 10), DType.I16)

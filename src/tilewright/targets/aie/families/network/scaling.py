@@ -39,7 +39,10 @@ def _shortened(b: Builder, node: Node, op: Requantize) -> Node | None:
         return None
     offset = values_of(node.inputs[0]) * 2.0 ** (op.offset_shift - op.shift) + op.zero_point
     gains = [values_of(x) * 2.0**-op.shift for x in node.inputs[2::2]]
-    drop = _spare_bits(terms[0], gains[0], offset, op) if terms[0].dtype.itemsize == 4 else 0
+    # A ReLU clamps every negative sum, so the others need no bit for a sign.
+    is_rectified = op.low >= 0 and not offset.any() and (gains[0] >= 0).all()
+    rounded = DType.U16 if is_rectified else DType.I16
+    drop = _spare_bits(terms[0], gains[0], offset, op, rounded) if terms[0].dtype.itemsize == 4 else 0
     gains = [gain * 2.0**drop for gain in gains]
     shift = _FACTOR_BITS - int(np.frexp(max(np.abs(gain).max() for gain in gains) * 1.0001)[1])
     factors = [np.rint(gain * 2.0**shift) for gain in gains]
@@ -52,7 +55,7 @@ def _shortened(b: Builder, node: Node, op: Requantize) -> Node | None:
     if changed > _MOST_CHANGED or not 0 <= shift <= 31 or np.abs(start).max() > DType.I32.bounds[1]:
         return None
     if terms[0].dtype.itemsize == 4:
-        narrow = Requantize(DType.I16, Quantization.of(DType.I16, 1), drop, *DType.I16.bounds)
+        narrow = Requantize(rounded, Quantization.of(rounded, 1), drop, *rounded.bounds)
         terms = (b.apply(narrow, b.constant(0, DType.I32), terms[0], b.constant(1, DType.I16)),)
     pairs = (
         x for term, factor in zip(terms, factors, strict=True) for x in (term, b.constant(factor, DType.I16))
@@ -61,11 +64,11 @@ def _shortened(b: Builder, node: Node, op: Requantize) -> Node | None:
     return b.apply(shorter, b.constant(start, DType.I32), *pairs).named(node.name)
 
 
-def _spare_bits(sums: Node, gains: Array, offset: Array, op: Requantize) -> int:
-    """The least shift after which only those sums saturate 16 bits whose codes are clamped anyway."""
+def _spare_bits(sums: Node, gains: Array, offset: Array, op: Requantize, rounded: DType) -> int:
+    """The least shift after which only those sums saturate `rounded` whose codes are clamped anyway."""
     clamped = np.maximum(op.high - offset, offset - op.low) + 1
     reach = np.minimum(_bound(sums), clamped / np.maximum(np.abs(gains), 1e-30)).max()
-    return max(0, int(reach + 1).bit_length() - _FACTOR_BITS)
+    return max(0, int(reach + 1).bit_length() - int(rounded.bounds[1]).bit_length())
 
 
 def _bound(node: Node) -> Array | float:
