@@ -1,4 +1,4 @@
-"""Each release stores its interface in `stored/`. Later releases may add to it, and take nothing away."""
+"""Each release stores what it added to the interface in `stored/`. Later releases take nothing away."""
 
 from pathlib import Path
 

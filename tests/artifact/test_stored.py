@@ -9,8 +9,10 @@ import numpy as np
 import pytest
 
 import tilewright
+from support.stored_format import stored_fields
 from tilewright.artifact import format1
 from tilewright.artifact.archive import read_artifact
+from tilewright.artifact.upgrade import FORMAT_VERSION
 from tilewright.ir import Op, serialize, to_text
 from tilewright.ir.coded import Coded
 from tilewright.ir.ops import LoopOp
@@ -20,7 +22,15 @@ from tilewright.runtime.check import compare
 STORED = Path(__file__).with_name("stored")
 TARGETS = ("vek280", "vek385", "trn2", "trn1", "inf2")
 DESIGNS = sorted(path.stem for path in STORED.glob("format*-*-*.twx"))
-ALL_INTEGERS = ("codes-vek280", "codes-vek385", "gemm-vek280")
+ALL_INTEGERS = (
+    "codes-vek280",
+    "codes-vek385",
+    "gemm-vek280",
+    "lines-vek280",
+    "loop-vek280",
+    "turns-vek280",
+    "streams-vek385",
+)
 
 
 def members(path):
@@ -70,7 +80,7 @@ def test_an_upgraded_artifact_is_saved_whole(design, tmp_path):
     new = read_artifact(tmp_path / "new.twx")
     assert (new.options, new.source, new.program.summary) == (old.options, old.source, old.program.summary)
     assert (new.program.sources, new.program.plan) == (old.program.sources, old.program.plan)
-    assert to_text(new.reference) == to_text(old.reference)
+    assert (new.reference and to_text(new.reference)) == (old.reference and to_text(old.reference))
     np.testing.assert_equal(dict(new.program.weights), dict(old.program.weights))
 
 
@@ -78,6 +88,24 @@ def test_the_stored_artifacts_use_every_op_of_their_format():
     stored = [members(STORED / f"{design}.twx") for design in DESIGNS if design.startswith("format1")]
     graphs = [json.loads(each[name]) for each in stored for name in ("ir.json", "reference.json")]
     assert {node["op"] for graph in graphs for node in graph["nodes"]} == set(format1.OPS)
+
+
+def test_a_stored_language_model_generates_the_same_tokens():
+    net = tilewright.load(STORED / "format2-generation.twx")
+    with np.load(STORED / "format2-generation.npz") as data:
+        np.testing.assert_array_equal(net.generate(data["prompt"], 4), data["tokens"])
+
+
+def test_a_stored_artifact_without_weights_is_profiled_and_exported(tmp_path):
+    net = tilewright.load(STORED / "format2-weightless.twx")
+    assert net.profile().token_us > 0
+    net.export(tmp_path)
+    assert list(tmp_path.rglob("model.py"))
+
+
+def test_what_is_stored_is_the_released_format():
+    """If this fails, a stored class has changed. `docs/artifact.md` says what a new format needs."""
+    assert list(stored_fields()) == (STORED / f"format{FORMAT_VERSION}.txt").read_text().splitlines()
 
 
 def test_every_op_has_a_stored_name():

@@ -14,8 +14,8 @@ from tilewright.targets.aie.lowering import lower
 from tilewright.targets.aie.partition.turns import layers_of, turn_graph
 from tilewright.targets.aie.plan import Plan
 from tilewright.targets.aie.schedule import joined, takes_turns, turns_of
-from tilewright.targets.aie.search.explore import RELEASE
 from tilewright.targets.aie.search.repeat import repeat_design
+from tilewright.version import VERSION
 
 _log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ def rebind(program: Program, graph: Graph, options: Options) -> Program:
         )
         return replace(fresh, summary=replace(fresh.summary, notes=program.summary.notes))
     plan, device = Plan.from_json(program.plan), device_named(options.target)
-    if plan.decisions and plan.decisions.release == RELEASE:
+    if plan.decisions and plan.decisions.release == VERSION:
         tiles = [kernel.tile for kernel in plan.netlist.kernels if kernel.tile]
         if (design := repeat_design(graph, options, device, plan.decisions, tiles)) is None:
             raise _needs_other_firmware("its layers differ in number, shape or type")

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from importlib.metadata import version
 from itertools import islice
 from typing import NamedTuple, get_args
 
@@ -39,8 +38,7 @@ from tilewright.targets.aie.search.trials import (
     trials,
     usual_crowding,
 )
-
-RELEASE = version("tilewright")
+from tilewright.version import VERSION
 
 
 @dataclass(frozen=True)
@@ -299,7 +297,7 @@ class Search:
         limit = math.inf if goal == "latency" and not trial.keeps_pace else limit
         options = (each.options[pick] for each, pick in zip(space.candidates, choice.picks, strict=True))
         decisions = Decisions(
-            release=RELEASE,
+            release=VERSION,
             mapping=space.mapping,
             halved=space.halved,
             copied=tuple(sorted(map(space.graph.index.__getitem__, space.copied))),
