@@ -7,6 +7,9 @@ from typing import NamedTuple
 from tilewright.counting import round_up
 from tilewright.targets.aie.model.layer import ALIGNMENT
 
+_LIGHT_DUTY = 0.1
+"""That of a buffer which a kernel only copies."""
+
 
 class Request(NamedTuple):
     size: int
@@ -30,9 +33,12 @@ def addresses(requests: tuple[Request, ...], banks: int, bank_bytes: int) -> tup
         for large in (bank_bytes // 2, bank_bytes)
     )
     layouts = [found for order in orders if (found := _one_by_one(requests, sizes, order, banks, bank_bytes))]
-    return min(
-        layouts or _in_rows(sizes, banks, bank_bytes), key=lambda found: _cost(requests, found, bank_bytes)
-    )
+    if layouts:
+        return min(layouts, key=lambda found: _cost(requests, found, bank_bytes))
+    # Some arrays must share a bank. Those of the inner loop come first, as a clash stalls each of its passes.
+    inner = tuple(Request(x.size, x.duty * (x.duty > _LIGHT_DUTY), x.half) for x in requests)
+    rows = [*_in_rows(sizes, banks, bank_bytes), _at_both_ends(requests, sizes, banks * bank_bytes)]
+    return min(rows, key=lambda found: [_cost(each, found, bank_bytes) for each in (inner, requests)])
 
 
 def _one_by_one(
@@ -91,6 +97,15 @@ def _in_rows(sizes: list[int], banks: int, bank_bytes: int) -> list[tuple[int, .
     return list(map(laid_out, product(range(len(large) + 1), repeat=min(2, len(small)))))
 
 
+def _at_both_ends(requests: tuple[Request, ...], sizes: list[int], room: int) -> tuple[int, ...]:
+    """For a full tile: the largest array first, the busiest of the others last, and idle ones between."""
+    largest = sizes.index(max(sizes))
+    found, at = [0] * len(sizes), room
+    for n in sorted(set(range(len(sizes))) - {largest}, key=lambda n: (-requests[n].duty, n)):
+        found[n] = at = at - sizes[n]
+    return tuple(found)
+
+
 def _shares(request: Request, start: int, bank_bytes: int) -> list[tuple[int, Request]]:
     """The part of a request in each bank that it covers."""
     parts = []
@@ -104,7 +119,7 @@ def _clash(one: Request, other: Request) -> float:
     """The share of the cycles that is lost if both lie in one bank."""
     if None not in (one.half, other.half) and one.half != other.half:
         return (one.duty * other.dma_duty + other.duty * one.dma_duty) / 2
-    together = max(0, one.duty + other.duty - 0.9) + 0.1 * one.duty * other.duty
+    together = max(0, one.duty + other.duty - 0.9) * bool(one.duty and other.duty) + 0.1 * one.duty * other.duty
     dma = (one.duty * other.dma_duty + other.duty * one.dma_duty) * (
         (one.half is None) != (other.half is None)
     )
