@@ -119,7 +119,9 @@ def _clash(one: Request, other: Request) -> float:
     """The share of the cycles that is lost if both lie in one bank."""
     if None not in (one.half, other.half) and one.half != other.half:
         return (one.duty * other.dma_duty + other.duty * one.dma_duty) / 2
-    together = max(0, one.duty + other.duty - 0.9) * bool(one.duty and other.duty) + 0.1 * one.duty * other.duty
+    together = (
+        max(0, one.duty + other.duty - 0.9) * bool(one.duty and other.duty) + 0.1 * one.duty * other.duty
+    )
     dma = (one.duty * other.dma_duty + other.duty * one.dma_duty) * (
         (one.half is None) != (other.half is None)
     )

@@ -61,6 +61,9 @@ _TINY_BYTES, _TINY_CASCADE_STEPS = 16 << 10, 2
 """A tiny layer's time goes to its links, and a cascade can read the chains before it directly."""
 _UNROLLED_STEPS = 18
 """So many products are straight-line code, and one run is finished while the next is summed."""
+_THINNING_MOVES = 1.6
+"""With a stride and one tap, no other tap shares a window's shuffles, and the move slot binds. These are the
+further cycles for each window, by the profile of ResNet-50's short cuts."""
 _CHUNK_BYTES = 2048
 """Of an input buffer that need not hold a row."""
 _LEAST_STREAMED_BYTES = 24 << 10
@@ -156,6 +159,7 @@ class LineConvolution(Layer):
             "lines: loads beyond the multiplies": max(0, a - multiplies, b - multiplies),
             f"lines: {form} loads": (a + b) / 16,
             "lines: shuffles": (unaligned + windows * (across.stride - 1) * 2) / 4,
+            "lines: strided single taps": _THINNING_MOVES * windows * (across.taps == 1 < across.stride),
             f"lines: {form} epilogues": vectors * self._epilogue.size / 2,
             f"lines: {self._epilogue.kind}": vectors * self._epilogue.size / 2,
             f"lines: {form} blocks": 2 if form == "flat" else 2 * LOOP_CYCLES,
