@@ -135,7 +135,7 @@ def resnets() -> Iterator[Row]:
         x = np.repeat(x, 8, axis=0)
         peer = _onnx_runtime(onnx.load(folder / "q.onnx"), x, 1, False)
         ours = tilewright.compile(source, target="vek280", calibrate=x[:1], min_sqnr=-100)
-        yield _one_thread("ResNet-18", partial(tilewright.load(ours, threads=1), x), peer, len(x), 0.25)
+        yield _one_thread("run ResNet-18", partial(tilewright.load(ours, threads=1), x), peer, len(x), 0.25)
 
 
 def _with_free_batch(model: onnx.ModelProto) -> bytes:
@@ -179,7 +179,7 @@ def _one_thread(
     turns = [[_seconds(each, time.process_time, 2) for each in (peer, ours)] for _ in range(20)]
     theirs, mine = np.median(turns, axis=0)
     return Row(
-        f"run the {name}, one thread",
+        f"{name}, one thread",
         f"{rows / mine:,.0f} rows/s",
         f"ONNX Runtime {rows / theirs:,.0f} rows/s; {theirs / mine:.2f} x",
         f"{target} x",
@@ -192,7 +192,7 @@ def _throughput(name: str, model: onnx.ModelProto, x: np.ndarray, target: float)
     peer = min(peers, key=partial(_seconds, clock=time.process_time))
     artifact = tilewright.compile(model, target="vek280")
     one, two = (partial(tilewright.load(artifact, threads=threads), x) for threads in (1, 2))
-    yield _one_thread(name, one, peer, len(x), target)
+    yield _one_thread(f"run the {name}", one, peer, len(x), target)
     gains, busy = [], []
     for _ in range(60):
         alone, before = _seconds(one, time.perf_counter, 1), time.process_time()

@@ -53,7 +53,7 @@ def total(addends):
 
 
 def test_a_graph_with_another_ending_compiles_only_that(monkeypatch):
-    assert total([1, 2, 4, 8, 16]) == 31
+    assert total([1, 2, 4, 8, 16, 32, 64, 128]) == 255
     compiled, run = [], Compiler.run
 
     def watched(compiler, arguments, folder=None):
@@ -63,6 +63,6 @@ def test_a_graph_with_another_ending_compiles_only_that(monkeypatch):
 
     monkeypatch.setattr(Compiler, "run", watched)
     fresh = int(np.random.default_rng().integers(1 << 30))  # So that no earlier run has cached this graph.
-    assert total([1, 2, 4, 8, 32, fresh]) == 47 + fresh
+    assert total([1, 2, 4, 8, 16, 32, 64, 256, fresh]) == 383 + fresh
     assert len(compiled) == 1
-    assert "k4.cpp" in compiled[0] and "k3.cpp" not in compiled[0]
+    assert "k7.cpp" in compiled[0] and "k6.cpp" not in compiled[0]

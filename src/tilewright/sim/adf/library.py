@@ -12,8 +12,8 @@ from tilewright.files import fill_folder
 from tilewright.progress import step
 from tilewright.sim.adf.build import Settings, in_parallel, including, runtime_jobs, sources_key
 
-# Each object parses the API's headers again, which takes about half as long as compiling one kernel.
-_KERNELS_PER_OBJECT = 4
+# Each object parses the API's headers again, which takes about as long as compiling one kernel.
+_KERNELS_PER_OBJECT = 7
 
 _INCLUDE = re.compile(rb'^\s*#\s*include\s*["<](?:.*/)?(.+?)[">]', re.MULTILINE)
 _CLASS = re.compile(rb"^class (\w+) \{\n.*?^\};\s*", re.MULTILINE | re.DOTALL)
