@@ -22,6 +22,12 @@ def test_no_placement_is_less_crowded_than_the_bound(columns):
     assert min(costs) / 2 < bounds[0] <= min(costs)
 
 
+def test_what_a_block_costs_anywhere_is_in_the_bound():
+    floor, loads = Floor(12, 1, (Block(1, 1),) * 2, ()), [[Load(0, 8, 0)]] * 2
+    cost, bound = crowding(floor, (Spot(3, 0), Spot(8, 0)), loads, VEK280, 0)
+    assert cost == pytest.approx(bound) and cost > 0
+
+
 def test_annealing_spreads_busy_blocks_and_keeps_the_wires_short():
     floor = Floor(12, 4, (Block(1, 1),) * 8, tuple(Wire(n, n + 1) for n in range(7)))
     loads, start = [[Load(0, 3, 2)]] * 8, in_order(floor)

@@ -97,7 +97,10 @@ def large_first(
 def crowding(
     floor: Floor, spots: Spots, loads: Sequence[Sequence[Load]], device: Device, west: int
 ) -> tuple[float, float]:
-    """What crowded columns cost, and a bound: squares add up to least if the streams are evenly spread."""
+    """What crowded columns cost, and the better of two bounds.
+
+    Squares add up to least if the streams are evenly spread, and blocks cost no less together than alone.
+    """
     state, columns = _State(floor, spots, loads, device, west), floor.columns
 
     def spread(excess: float, among: int) -> float:
@@ -110,7 +113,7 @@ def crowding(
         for middles in (range(0, columns, 3), range(1, columns, 3)):
             if middles and middles[-1] >= columns - 2:
                 least += _TRIO_WEIGHT * spread(sum(side), len(middles))
-    return sum(state.crowded.values()), _CROWDING_COST * least
+    return sum(state.crowded.values()), max(_CROWDING_COST * least, state.crowding_of_lone_blocks())
 
 
 class _State:
@@ -177,6 +180,23 @@ class _State:
             self.taken += self.choices[block][spot] - self.masks[block]
             self.masks[block] = self.choices[block][spot]
         return added
+
+    def crowding_of_lone_blocks(self) -> float:
+        """The sum of what each costs on an empty floor, in its best column."""
+
+        def alone(block: int, west: int) -> float:
+            self._book(block, west, 1)
+            cost = sum(self._crowding(west + x) for x in self._felt[block] if west + x in self.crowded)
+            self._book(block, west, -1)
+            return cost
+
+        for block, spot in enumerate(self.spots):
+            self._book(block, spot.column, -1)
+        wests = ({spot.column for spot in choices} for choices in self.choices)
+        total = sum(min(alone(block, west) for west in each) for block, each in enumerate(wests))
+        for block, spot in enumerate(self.spots):
+            self._book(block, spot.column, 1)
+        return total
 
     def _put(self, spots: dict[int, Spot]) -> None:
         for block, spot in spots.items():
