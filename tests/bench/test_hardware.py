@@ -29,6 +29,7 @@ def test_a_compiler_that_gives_no_version_is_refused(cli, dataset, captures, mon
     assert "printed nothing" in cli("bench run --hw", status=2).err
 
 
+@pytest.mark.slow
 def test_both_halves_are_profiled_twice_and_the_least_time_is_kept(cli, dataset, captures):
     dataset.add_version("wrong", factor=3)
     cli("bench run --hw --host first", status=1)
@@ -53,6 +54,7 @@ def test_both_halves_are_profiled_twice_and_the_least_time_is_kept(cli, dataset,
     assert "1 unchanged" in cli("bench compare basic/double/wide --hw --against second --across-hosts").out
 
 
+@pytest.mark.slow
 def test_a_pair_takes_turns_on_one_core(cli, dataset, captures, monkeypatch):
     monkeypatch.setenv("STAND_IN_RELEASE", "0.6")
     found = json.loads(cli("bench pair basic/double/narrow basic/double/wide --rounds 1 --json").out)
@@ -67,6 +69,7 @@ def test_a_generated_version_runs_from_its_exported_package(cli, dataset, captur
     assert len(captures()) == 4
 
 
+@pytest.mark.slow
 def test_only_the_finalists_of_a_search_reach_the_device(cli, dataset, captures):
     dataset.add_version("tunable", extra="WIDTH = 16\nSTEP = WIDTH")
     found = json.loads(

@@ -62,6 +62,7 @@ def test_no_version_has_the_code_of_another(versions):
     assert [family for (family, _), count in counts.items() if count > 1] == []
 
 
+@pytest.mark.slow
 def test_one_version_of_each_kind_runs(cli, versions):
     quick = ["activation/mish/o1"]
     for kind, domain in (("nki", "normalization"), ("nki", "collectives"), ("adf", "aie")):

@@ -112,6 +112,7 @@ if not os.path.exists({str(marker)!r}):
 """
 
 
+@pytest.mark.slow
 def test_a_killed_sweep_resumes_with_nothing_lost_or_redone(cli, dataset, tmp_path):
     marker = tmp_path / "waiting"
     dataset.add_version("x_last", extra=waits_once(marker))
@@ -148,6 +149,7 @@ def test_a_cluster_finishes_the_sweep_when_a_worker_is_killed(dataset, tmp_path)
     assert len(list(iter_pairs(load_dataset()))) == 3
 
 
+@pytest.mark.slow
 def test_a_variant_is_compared_with_the_baseline(cli, dataset):
     dataset.add_version("compiled", kind="generated", recipe={"auto_cast": "none"}, outcome="variant")
 

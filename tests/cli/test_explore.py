@@ -15,6 +15,7 @@ MODEL = """<ir_version: 8, opset_import: ["" : 17]>
 tagger (float[N, 2] x) => (float[N, 2] y) <float[2, 2] w = {1, -2, 3, 0.5}> { y = MatMul(x, w) }"""
 
 
+@pytest.mark.slow
 def test_each_design_keeps_the_budget_and_its_command_builds_it(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     onnx.save(onnx.parser.parse_model(MODEL), name := "a <b> 'c'.onnx")

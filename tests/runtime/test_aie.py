@@ -143,6 +143,7 @@ def test_the_estimate_is_close_to_the_profile(mlp, options):
     assert not profile.warnings
 
 
+@pytest.mark.slow
 def test_o3_ranks_by_simulation():
     artifact = tilewright.compile(mlps.build(mlps.Mlp(8, [16, 16])), target="vek280", optlevel=3, max_tiles=2)
     profile = tilewright.load(artifact).profile()

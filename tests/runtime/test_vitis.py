@@ -86,6 +86,7 @@ def test_a_failure_shows_the_tools_errors(artifact, vitis, tmp_path, monkeypatch
         tilewright.load(artifact).build(tmp_path / "out")
 
 
+@pytest.mark.slow
 def test_x86simulator_runs_any_number_of_calls(artifact, vitis):
     x = 3 * np.random.default_rng(0).standard_normal((6, 1, 16), np.float32)
     executor = on("x86simulator", artifact)

@@ -86,6 +86,7 @@ def test_weights_of_any_size_stream_past_one_tile(target, dtype, sums):
     assert bool(Plan.from_json(program.plan).weight_lanes) == (dtype is not DType.I8)
 
 
+@pytest.mark.slow
 def test_the_board_repeats_a_loops_weights_from_one_copy(tmp_path):
     mlp = mlps.Mlp(8, [256] * 11)
     model = tilewright.load(tilewright.compile(mlps.build(mlp), target="vek280", max_tiles=3, optlevel=1))

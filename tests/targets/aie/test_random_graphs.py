@@ -41,6 +41,7 @@ def test_line_buffered_random_graphs_keep_the_contract(seed, scheme, target, mon
 
 
 @pytest.mark.parametrize(("seed", "scheme", "target"), [(1, "affine", "vek280"), (8, "po2", "vek385")])
+@pytest.mark.slow
 def test_random_blocks_keep_the_contract_when_fused(seed, scheme, target, monkeypatch):
     monkeypatch.setattr(explore, "mappings", lambda *_: [[LINES]])
     case = random_case(seed, scheme, BLOCKS, layers=3, wide=False)

@@ -96,6 +96,7 @@ def test_pooling():
     assert_exact(graph, "vek280", optimize="tiles")
 
 
+@pytest.mark.slow
 def test_maps_larger_than_a_tile_go_through_it_in_parts():
     n = Layers()
     image = n.conv(n.input(2, 45, 40, 24), 24, (3, 3), pad=1, fill=9)

@@ -207,6 +207,7 @@ def test_a_large_broadcast_is_spread_over_tiles_and_time():
     assert not any(isinstance(node.op, ops.Broadcast) for node in program.graph.nodes)
 
 
+@pytest.mark.slow
 def test_a_formula_of_many_constants_gets_a_stack_that_holds_their_spills():
     y = port(2, 16, dtype=DType.F32)
     for n in range(20):

@@ -71,6 +71,7 @@ def test_integer_normalization_equals_the_interpreter(target):
 
 
 @pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.slow
 def test_bytes_are_normalized_four_rows_at_a_time(target):
     unsigned = {"dtype": DType.U8, "zero_point": 130}
     outputs = [
