@@ -99,6 +99,17 @@ def test_a_ratio_next_to_a_short_binary_fraction_makes_no_false_ties():
     assert_within_a_step(graph_of(build, (64, 1)), {"x": x.reshape(64, 1)})
 
 
+def test_products_next_to_a_simple_fraction_break_their_near_ties_rightly():
+    """One in eighty of these products is an odd multiple of 99."""
+
+    def build(x):
+        codes = qdq(x, 1.0)
+        return qdq(b.mul(b.slice_axis(codes, 0, 0, 1), b.slice_axis(codes, 0, 1, 2)), 197.9995)
+
+    x = np.random.default_rng(1).integers(-128, 128, (2, 40_000)).astype(np.float32)
+    assert_exact(graph_of(build, x.shape), {"x": x})
+
+
 def test_a_chain_of_changes_of_scale_is_exact_for_every_code():
     def build(x):
         for scale in 0.03 * 1.0913 ** np.arange(8):

@@ -24,6 +24,8 @@ _NEGLIGIBLE_OFFSET = 1 / 512
 _FEW_LEVELS = 32
 _FEW_ELEMENTS = 512
 _RAREST_TIE = 100
+_RAREST_TIE_OF_PRODUCTS = 512
+"""A product of two codes is a multiple of a given number several times as often as a sum is."""
 
 _INEXACT_BITS = {DType.I16: 15, DType.I32: 28}
 _CODE_TYPES = (DType.I8, DType.U8, DType.I16, DType.U16, DType.I32)
@@ -138,9 +140,10 @@ def _guard_bits(steps: Affine, rounding: Rounding) -> int:
 def _tie_period(steps: Affine, rounding: Rounding, tolerance: float) -> int:
     """The weights' common denominator, if it is small and makes ties common, or else 0."""
     weights = np.unique(np.abs(np.concatenate([term.weight.ravel() for term in steps.terms])))
+    of_products = any(isinstance(term.integers.op, ops.integer.Product) for term in steps.terms)
     period = 1
     for weight in weights.tolist():
-        near = Fraction(weight).limit_denominator(_RAREST_TIE)
+        near = Fraction(weight).limit_denominator(_RAREST_TIE_OF_PRODUCTS if of_products else _RAREST_TIE)
         period = math.lcm(period, near.denominator)
         if abs(near - weight) > tolerance * weight or period > _RAREST_TIE**2:
             return 0
